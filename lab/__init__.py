@@ -1,0 +1,1 @@
+"""Practice workstations: real Debian systems in which only the hardware is made up."""

@@ -1,0 +1,3 @@
+description: What every workstation of the practice lab has.
+fixes: [miopen-fast-find]
+users: [student1]

@@ -1,0 +1,4 @@
+description: Radeon RX 7900 XTX.
+extends: lab-base
+gpu: gfx1100
+onnx: {mode: auto}

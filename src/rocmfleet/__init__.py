@@ -1,0 +1,1 @@
+"""Declarative provisioning for fleets of AMD GPU workstations."""

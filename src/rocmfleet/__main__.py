@@ -1,0 +1,3 @@
+from rocmfleet.cli import main
+
+main(prog_name="rocmfleet")

@@ -1,0 +1,249 @@
+"""The `rocmfleet` command. It only declares; each command loads what it needs when it runs."""
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from rocmfleet.problems import InputError
+from rocmfleet.report.text import plain
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+BAD_INPUT, INTERRUPTED = 2, 130
+UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+FOLDER = click.Path(file_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def duration(text: str | float) -> float:
+    parts = re.findall(r"([0-9]+(?:\.[0-9]+)?)([smhd]?)", str(text))
+    if not parts or "".join(map("".join, parts)) != str(text):
+        raise ValueError(f"`{text}` is not a duration such as 90s, 20m or 1h30m")
+    return sum(float(number) * UNITS[unit or "s"] for number, unit in parts)
+
+
+def names_in(*folders: Path) -> Callable[[Any, Any, str], list[str]]:
+    return lambda _, __, typed: sorted(
+        path.stem for folder in folders for path in folder.glob(typed + "*.y*ml")
+    )
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply_all(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply_all
+
+
+def seconds(flag: str, default: str, text: str) -> Callable[[Command], Command]:
+    return click.option(
+        flag, type=duration, metavar="DURATION", default=default, show_default=default != "0", help=text
+    )
+
+
+SHIPPED = Path(__file__).parent.parent / "fixes"
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
+limit = click.option(
+    "--limit", "-l", "limits", multiple=True, metavar="HOSTS", help="Only these hosts, groups or globs."
+)
+reaching: Callable[[Any], Any] = options(limit, as_json)
+changing: Callable[[Any], Any] = options(
+    reaching, click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+)
+retry = click.option("--retry", is_flag=True, help="Offer a profile again to hosts that rolled it back.")
+reporting: Callable[[Any], Any] = options(
+    click.option("--html", type=FILE, help="Write a self-contained page."),
+    click.option("--junit", type=FILE, help="Write JUnit XML."),
+    click.option("--compare", type=FILE, help="Show before and after, against the --json of an earlier run."),
+)
+
+
+def interrupted(*_: object) -> None:
+    sys.stderr.write(
+        "\x1b[?25h" * sys.stderr.isatty()
+        + "\nInterrupted. A change that had begun runs to its end on its host; run again to carry on.\n"
+    )
+    sys.exit(INTERRUPTED)
+
+
+def run(function: str, given: dict[str, Any], *, connects: bool = True) -> None:
+    signal.signal(signal.SIGINT, interrupted)
+    if connects:
+        import_module("pyinfra_cli")  # It patches the standard library for gevent, so it goes first.
+    module, _, name = function.partition(".")
+    try:
+        status = getattr(import_module(f"rocmfleet.cli.{module}"), name)(**given)
+    except InputError as error:
+        click.secho(plain(str(error)), fg="red", err=True)
+        if given.get("as_json"):
+            import json
+
+            click.echo(json.dumps({"hosts": {}, "problems": [vars(problem) for problem in error.problems]}))
+        status = BAD_INPUT
+    sys.exit(status)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rocmfleet")
+@click.option(
+    "--chdir", "-C", type=click.Path(exists=True, file_okay=False), help="The fleet folder, if not this one."
+)
+def main(chdir: str | None) -> None:
+    """Provision AMD GPU workstations from profiles.
+
+    Exit status: 0 fine; 1 a host failed, was refused or was unreachable; 2 bad input, nothing
+    contacted; 3 something is pending or could not be checked; 130 interrupted.
+    """
+    if chdir:
+        os.chdir(chdir)
+
+
+@main.command()
+@click.argument("directory", type=FOLDER)
+def init(**given: Any) -> None:
+    """Make a fleet folder with example profiles and no hosts."""
+    run("local.init", given, connects=False)
+
+
+@main.command()
+@reaching
+def discover(**given: Any) -> None:
+    """Write first profiles from what the hosts have."""
+    run("reading.discover", given)
+
+
+@main.command()
+@click.argument("name", required=False, shell_complete=names_in(Path("profiles")))
+@as_json
+def check(**given: Any) -> None:
+    """Validate everything without connecting.
+
+    With the NAME of a host or a profile, show it resolved, and where each value came from.
+    """
+    run("local.check", given)
+
+
+@main.command()
+@click.argument("name", required=False, shell_complete=names_in(SHIPPED / "catalogue", Path("fixes")))
+@as_json
+def fixes(**given: Any) -> None:
+    """List the catalogue, or explain one fix."""
+    run("local.fixes", given, connects=False)
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of profiles, for an editor."""
+    run("local.print_schema", {}, connects=False)
+
+
+@main.command()
+@reaching
+@retry
+@click.option(
+    "--from",
+    "saved",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Use the snapshots of `status --save`, not the hosts.",
+)
+def plan(**given: Any) -> None:
+    """Show what would change. Changes nothing."""
+    run("reading.plan", given)
+
+
+@main.command()
+@changing
+@retry
+def apply(**given: Any) -> None:
+    """Make the hosts match their profiles. Never reboots."""
+    run("changing.apply", given)
+
+
+@main.command()
+@reaching
+@reporting
+@click.option("--save", type=FOLDER, help="Also save a snapshot of each host, for `plan --from`.")
+def status(**given: Any) -> None:
+    """Show the fleet at a glance."""
+    run("reading.status", given)
+
+
+@main.command()
+@reaching
+@reporting
+@seconds("--soak", "0", "Repeat the workloads for this long.")
+def verify(**given: Any) -> None:
+    """Prove that the settings are live and the GPU works."""
+    run("reading.verify", given)
+
+
+@main.command()
+@click.argument(
+    "names", nargs=-1, metavar="[RECIPE]...", shell_complete=names_in(SHIPPED / "recipes", Path("recipes"))
+)
+@click.option(
+    "--on",
+    "limits",
+    multiple=True,
+    metavar="HOSTS",
+    help="The build hosts. Default: the inventory's group `builders`.",
+)
+@as_json
+def build(**given: Any) -> None:
+    """Build patched runtimes: those named, or all that profiles use."""
+    run("building.build", given)
+
+
+@main.command()
+@changing
+@retry
+@reporting
+@click.option("--dry", is_flag=True, help="Show the waves, and who would be rebooted or deferred.")
+@click.option(
+    "--waves",
+    default="1,25%,100%",
+    show_default=True,
+    help="Sizes of the waves after the canaries; the last repeats.",
+)
+@click.option(
+    "--max-failures",
+    default="0",
+    show_default=True,
+    help="Hosts (or a percentage) that may fail in the whole run.",
+)
+@seconds("--wait", "0", "Keep trying busy hosts for this long.")
+@seconds("--reboot-timeout", "15m", "How long a host may take to come back.")
+@seconds("--gpu-timeout", "2m", "How long its GPUs may then take to appear.")
+def rollout(**given: Any) -> None:
+    """Apply, reboot and verify, in waves."""
+    run("changing.rollout", given)
+
+
+@main.command()
+@changing
+@click.option("--to", type=click.IntRange(0), help="A generation that `history` shows as kept.")
+def rollback(**given: Any) -> None:
+    """Go back one generation. Needs no profile."""
+    run("changing.rollback", given)
+
+
+@main.command()
+@changing
+def remove(**given: Any) -> None:
+    """Go back to how the hosts were found. Needs no profile."""
+    run("changing.remove", given)
+
+
+@main.command()
+@reaching
+def history(**given: Any) -> None:
+    """Show who changed what, and when."""
+    run("reading.history", given)

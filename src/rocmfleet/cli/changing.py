@@ -1,0 +1,136 @@
+"""The commands that change hosts. Each shows its plan and asks, unless given -y."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import click
+import gevent
+
+from rocmfleet.cli.output import Output, echo
+from rocmfleet.cli.reading import UNSETTLED, Limits
+from rocmfleet.cli.run import Run, showing
+from rocmfleet.fleet.reboot import Patience
+from rocmfleet.fleet.rollout import Policy, Rollout
+from rocmfleet.fleet.session import Session
+from rocmfleet.plan.goals import Goal, Remove, Rollback
+from rocmfleet.plan.planner import Plan
+from rocmfleet.report import terminal
+from rocmfleet.report.model import TROUBLE, HostReport, report_of
+from rocmfleet.report.text import count, plain
+
+
+def confirmed(question: str) -> bool:
+    click.echo(f"{question} [y/N] ", nl=False, err=True)
+    # In a thread, so that Ctrl-C is heard at once.
+    answer = gevent.get_hub().threadpool.apply(sys.stdin.readline)
+    if answer.strip().lower() in ("y", "yes"):
+        return True
+    click.echo(
+        "Nothing was changed."
+        if answer
+        else "\nNo answer, so nothing was changed. Give -y to go ahead unasked.",
+        err=True,
+    )
+    return False
+
+
+def converge(run: Run, goals: Mapping[str, Goal], *, yes: bool, as_json: bool) -> int:
+    output, sessions = Output(as_json), run.sessions()
+    plans: dict[str, Plan] = {}
+
+    def look(session: Session) -> HostReport:
+        plans[session.name] = session.plan(goals[session.name])
+        return report_of(session.name, plans[session.name])
+
+    def change(session: Session) -> HostReport:
+        before = look(session) if yes else reports[session.name]
+        after = report_of(session.name, session.apply(plans[session.name]))
+        return replace(
+            after, changes=before.changes, findings=tuple(dict.fromkeys((*before.findings, *after.findings)))
+        )
+
+    reports: dict[str, HostReport] = {}
+    if not yes:
+        found = run.visit(look, sessions)
+        reports = {report.name: report for report in found}
+        sessions = [session for session in sessions if session.name in plans and plans[session.name].has_work]
+        if changing := sum(bool(report.changes) for report in found):
+            echo([*terminal.changes(found), *terminal.remarks(found)], err=as_json)
+            if not confirmed(f"Change {count(changing, 'host')}?"):
+                output.finish(found)
+                return TROUBLE
+    reports |= {report.name: report for report in run.visit(change, sessions)}
+    final = list(reports.values())
+    changed = sum(bool(report.changes) for report in final)
+    closing = [
+        f"Changed {count(changed, 'host')}."
+        if changed
+        else "No host was changed in full."
+        if any(r.state == "failed" for r in final)
+        else "Nothing was changed."
+    ]
+    return output.finish(final, terminal.changes(final) if yes else (), terminal.remarks(final), closing)
+
+
+def apply(limits: Limits, retry: bool, **how: bool) -> int:
+    run = Run(limits)
+    return converge(run, run.goals(retry=retry), **how)
+
+
+def rollback(limits: Limits, to: int | None, **how: bool) -> int:
+    run = Run(limits)
+    return converge(run, {host.name: Rollback(to) for host in run.hosts}, **how)
+
+
+def remove(limits: Limits, **how: bool) -> int:
+    run = Run(limits)
+    return converge(run, {host.name: Remove() for host in run.hosts}, **how)
+
+
+def forecast_lines(forecast: list[tuple[str, list[tuple[str, str]]]]) -> Iterator[str]:
+    for title, rows in forecast:
+        yield click.style(title, bold=True)
+        yield from (plain(f"  {host}: {what}") for host, what in rows)
+    yield ""
+
+
+def rollout(
+    limits: Limits,
+    *,
+    yes: bool,
+    retry: bool,
+    dry: bool,
+    waves: str,
+    max_failures: str,
+    wait: float,
+    reboot_timeout: float,
+    gpu_timeout: float,
+    **outputs: Any,
+) -> int:
+    run, output = Run(limits), Output(**outputs)
+    goals = run.goals(retry=retry)
+    job = Rollout(
+        run.sessions(), goals, Policy(waves, max_failures, wait, Patience(reboot_timeout, gpu_timeout))
+    )
+    with showing(len(goals)) as progress:
+        job.survey(progress)
+    found, forecast = list(job.reports.values()), job.forecast()
+    preview = [*terminal.changes(found), *forecast_lines(forecast), *terminal.remarks(found)]
+    if dry:
+        return output.finish(
+            found,
+            preview,
+            judging=True,
+            waves=[{"name": title, "hosts": dict(rows)} for title, rows in forecast],
+        )
+    if forecast and not (yes and output.as_json):
+        echo(preview, err=output.as_json)
+    if forecast and not yes and not confirmed("Roll out?"):
+        output.finish(found)
+        return TROUBLE
+    with showing(len(job.schedule().waiting), verbose=True) as progress:
+        job.run(progress)
+    final = list(job.reports.values())
+    return output.finish(final, terminal.matrix(final), terminal.remarks(final, UNSETTLED), judging=True)

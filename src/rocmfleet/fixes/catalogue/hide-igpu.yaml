@@ -1,0 +1,13 @@
+summary: Hide an integrated GPU from programs when there is a discrete one.
+symptom: PyTorch picks the integrated GPU, or fails because it has no kernels for it.
+applies:
+  gpus: [apu]
+elsewhere:
+  verdict: no-effect
+  why: There is no integrated GPU to hide.
+contributes:
+  derived: hide-igpu
+downside: No ROCm program can use the integrated GPU. The display is not affected.
+evidence: reported
+sources: ["https://github.com/ROCm/ROCm/issues/3923"]
+verified_by: The mask, and the agents that rocminfo lists.

@@ -1,0 +1,133 @@
+"""One fix, and the catalogue that is read from their files."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from rocmfleet.problems import InputError, Problem
+from rocmfleet.profile import document, schema, values
+from rocmfleet.profile.merge import argument_name
+
+CATALOGUE = Path(__file__).parent / "catalogue"
+RECIPES = Path(__file__).parent / "recipes"
+
+
+@dataclass(frozen=True)
+class Setting:
+    kind: str
+    """`env`, `option` (named module.parameter), `argument` or `runtime`."""
+    name: str
+    value: str
+
+    def __str__(self) -> str:
+        return self.value if self.kind == "argument" else f"{self.name}={self.value}"
+
+
+def settings_of(
+    env: Mapping[str, str], options: Mapping[str, Mapping[str, str]], arguments: tuple[str, ...]
+) -> Iterator[Setting]:
+    yield from (Setting("env", name, value) for name, value in env.items())
+    for module, parameters in options.items():
+        for name, value in (parameters or {}).items():
+            yield Setting("option", f"{module}.{name}".replace("-", "_"), value)
+    yield from (Setting("argument", argument_name(argument), argument) for argument in arguments)
+
+
+def within(version: str, allowed: str) -> bool:
+    numbers = re.match(r"[0-9]+(\.[0-9]+)*", version)
+    return not allowed or (numbers is not None and numbers[0] in SpecifierSet(allowed))
+
+
+@dataclass(frozen=True)
+class Scope:
+    gpus: tuple[str, ...] = ()
+    rocm: str = ""
+    kernel: str = ""
+    driver: str = ""
+
+    def __str__(self) -> str:
+        parts = (
+            ", ".join(self.gpus) or "any GPU",
+            self.rocm and f"ROCm {self.rocm}",
+            self.kernel and f"kernel {self.kernel}",
+            self.driver and f"the {self.driver} driver",
+        )
+        return "; ".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Fix:
+    name: str
+    summary: str
+    symptom: str
+    downside: str
+    evidence: str
+    verified_by: str
+    sources: tuple[str, ...]
+    applies: Scope
+    settings: tuple[Setting, ...]
+    derived: str = ""
+    risk: str = ""
+    mistaken_for: tuple[str, ...] = ()
+    elsewhere: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def harmful_elsewhere(self) -> bool:
+        return self.elsewhere.get("verdict") == "harmful"
+
+
+def from_data(name: str, data: dict[str, Any]) -> Fix:
+    gives, applies = data["contributes"], data.get("applies", {})
+    arguments = tuple(gives.get("kernel_args") or ())
+    settings = [*settings_of(gives.get("env") or {}, gives.get("module_options") or {}, arguments)]
+    if "runtime" in gives:
+        settings.append(Setting("runtime", "runtime", gives["runtime"]))
+    return Fix(
+        name,
+        **{key: data[key].strip() for key in ("summary", "symptom", "downside", "evidence", "verified_by")},
+        sources=tuple(data["sources"]),
+        applies=Scope(**{**applies, "gpus": tuple(gpu.lower() for gpu in applies.get("gpus", ()))}),
+        settings=tuple(setting for setting in settings if setting.value is not None),
+        derived=gives.get("derived", ""),
+        risk=data.get("risk", ""),
+        mistaken_for=tuple(data.get("mistaken_for", ())),
+        elsewhere=data.get("elsewhere", {}),
+    )
+
+
+def checked(path: Path) -> Fix:
+    found = document.load(path, f"fixes/{path.name}")
+    problems = schema.check(found, "fix") or [
+        *values.variable_problems(found, "contributes", "env"),
+        *(
+            values.unknown_gpu(found.where("applies", "gpus", index), gpu)
+            for index, gpu in values.entries(found.data.get("applies"), "gpus")
+            if gpu != "apu" and not values.is_gpu(gpu.lower())
+        ),
+    ]
+    if problems:
+        raise InputError(*problems)
+    return from_data(path.stem, found.data)
+
+
+def catalogue(root: Path) -> dict[str, Fix]:
+    """The shipped fixes, which the tests check against the schema, and the fleet's own."""
+    shipped = document.index(CATALOGUE)
+    fixes = {name: from_data(name, document.load(path, name).data) for name, path in shipped.items()}
+    problems = []
+    for name, path in document.index(root / "fixes").items():
+        if name in fixes:
+            problems.append(
+                Problem(f"fixes/{path.name}", "The catalogue has a fix of this name.", "Rename yours.")
+            )
+        try:
+            fixes[name] = checked(path)
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return fixes

@@ -1,0 +1,185 @@
+"""One host's part in a roll-out: apply, reboot if it must, verify, and go back if we broke it."""
+
+from dataclasses import dataclass, replace
+
+from rocmfleet.fleet import reboot
+from rocmfleet.fleet.reboot import Patience
+from rocmfleet.fleet.session import Session, who
+from rocmfleet.fleet.verification import verify
+from rocmfleet.fleet.waves import Outcome
+from rocmfleet.host.wire import HostError
+from rocmfleet.plan.goals import Apply, Rollback
+from rocmfleet.plan.planner import Plan
+from rocmfleet.plan.results import Change, Finding
+from rocmfleet.report.model import HostReport, report_of
+from rocmfleet.verify import workloads
+
+FAILED = "it failed in a roll-out"
+NEEDS_A_PERSON = "needs a passphrase"
+
+
+def faults(report: HostReport) -> list[str]:
+    return sorted({check.fault for check in report.checks if check.result == "failed"})
+
+
+def is_proven(plan: Plan) -> bool:
+    noted = plan.snapshot.state["rollout"]
+    return noted.get("key") == plan.key and bool(noted["proven"]) and not (plan.changes or plan.reboot)
+
+
+def hindrances(session: Session, plan: Plan, goal: Apply) -> tuple[str, str]:
+    """Why the host is not to be rebooted by us at all, and why not just now."""
+    if not plan.reboot:
+        return "", ""
+    reboot.require_ready(session, plan)
+    found = reboot.obstacles(session)
+    lasting = reboot.never(plan, manual=goal.profile.manual_reboot) or next(
+        (one for one in found if NEEDS_A_PERSON in one), ""
+    )
+    return lasting, "" if lasting else "; ".join(found)
+
+
+@dataclass
+class Advance:
+    session: Session
+    goal: Apply
+    patience: Patience
+    outcome: Outcome = "no-proof"
+    changes: tuple[Change, ...] = ()
+
+    def report(self, plan: Plan, state: str, *findings: Finding) -> HostReport:
+        found = report_of(self.session.name, plan)
+        return replace(
+            found, state=state, changes=self.changes or found.changes, findings=(*found.findings, *findings)
+        )
+
+    def verified(self, plan: Plan) -> HostReport:
+        found = report_of(self.session.name, plan, verify(self.session, plan, self.goal.profile))
+        return replace(found, changes=self.changes)
+
+    def defer(
+        self, plan: Plan, outcome: Outcome, why: str, hint: str = "Run again later, or give --wait."
+    ) -> HostReport:
+        self.outcome = outcome
+        return self.report(plan, "deferred", Finding("note", f"Deferred: {why}.", hint))
+
+    def go_back(self, failed: HostReport, why: str) -> HostReport:
+        self.outcome, session = "failed", self.session
+        session.log_in_afresh()
+        back = session.plan(Rollback(why=f"{FAILED}: {why}"))
+        if back.held:
+            return replace(failed, state="failed", findings=(*failed.findings, *back.findings))
+        back = session.apply(back)
+        try:
+            if back.reboot and not any(hindrances(session, back, self.goal)):
+                reboot.reboot(session, back, self.patience)
+                back = session.plan(back.goal)
+        except HostError as error:
+            failed = replace(failed, findings=(*failed.findings, Finding("error", error.message, error.hint)))
+        if not session.facts:
+            return replace(failed, state="failed")
+        still = faults(self.verified(back))
+        after = (
+            "it needs a reboot to get there"
+            if back.reboot
+            else f"it still fails {', '.join(still)}"
+            if still
+            else "there it verifies"
+        )
+        told = Finding(
+            "error",
+            f"Rolled back to generation {back.snapshot.state['current']}; {after}.",
+            "Mend the profile, then run again.",
+        )
+        return replace(failed, state="rolled-back", findings=(*failed.findings, told))
+
+    def conclude(self, plan: Plan, earlier: list[str] | None) -> HostReport:
+        """`earlier` is what failed before we touched the host; None if we have not touched it."""
+        report = self.verified(plan)
+        ours = [fault for fault in faults(report) if earlier is not None and fault not in earlier]
+        if ours:
+            return self.go_back(report, ", ".join(ours))
+        if faults(report):
+            old = Finding(
+                "warning",
+                "The host had these faults before this roll-out, so it is not rolled back, and proves nothing.",
+            )
+            return replace(report, findings=(*report.findings, old))
+        unrun = [
+            one
+            for one in report.checks
+            if one.result == "not-checked" and one.name.startswith((workloads.WORKLOAD, workloads.COMMAND))
+        ]
+        if unrun or plan.reboot or plan.held:
+            self.outcome = (
+                "busy" if unrun and all(one.cause == workloads.BUSY for one in unrun) else "on-hold"
+            )
+            return report
+        self.session.connection.call(
+            "transaction.note_rollout", who=who(), progress_made={"key": plan.key, "proven": True}
+        )
+        self.outcome = "proven"
+        return report
+
+    def change(self, plan: Plan) -> HostReport:
+        session, noted = self.session, plan.snapshot.state["rollout"]
+        lasting, passing = hindrances(session, plan, self.goal)
+        if passing:
+            return self.defer(plan, "busy", passing)
+        earlier = noted.get("faults") if noted.get("key") == plan.key else None
+        if earlier is None and (plan.changes or plan.reboot):
+            earlier = faults(self.verified(plan))
+        progress = {"key": plan.key, "proven": False, "faults": earlier}
+        if not plan.changes and earlier is not None:
+            session.connection.call("transaction.note_rollout", who=who(), progress_made=progress)
+        self.changes, self.outcome = tuple(plan.changes), "failed"
+        fresh = not plan.applied
+        try:
+            plan = session.apply(plan, progress)
+        except HostError as error:
+            session.log_in_afresh()
+            if error.state == "deferred":
+                return self.defer(plan, "busy", error.message.rstrip("."))
+            if (
+                error.state == "unreachable"
+                or not fresh
+                or session.look().state["serial"] == plan.snapshot.state["serial"]
+            ):
+                raise
+            return self.go_back(
+                self.report(plan, "failed", Finding("error", error.message, error.hint)),
+                "the change did not go through",
+            )
+        if plan.reboot and lasting:
+            return self.defer(
+                plan, "on-hold", f"it needs a reboot, and {lasting}", "Reboot it by hand, then run again."
+            )
+        if plan.reboot:
+            reboot.require_ready(session, plan)
+            try:
+                reboot.reboot(session, plan, self.patience)
+            except HostError as error:
+                if error.state != "deferred":
+                    raise
+                return self.defer(plan, "busy", error.message.rstrip("."))
+            plan = session.plan(replace(self.goal, retry=False))
+            if plan.held:  # The host fell back by itself.
+                return self.report(plan, plan.held)
+            # Masks and per-node overrides follow KFD's numbers, which a boot can change.
+            plan = session.apply(plan, progress)
+        self.outcome = "no-proof"
+        return self.conclude(plan, earlier)
+
+    def run(self) -> HostReport:
+        try:
+            plan = self.session.plan(self.goal)
+            if plan.held:
+                self.outcome = "busy" if plan.held == "deferred" else "no-proof"
+                return report_of(self.session.name, plan)
+            return self.change(plan)
+        except HostError:
+            if self.changes:
+                self.outcome = "failed"
+            raise
+        finally:
+            self.session.connection.disconnect()

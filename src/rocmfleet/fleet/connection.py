@@ -1,0 +1,116 @@
+"""The way to one host: pyinfra's connection, and the one command that runs over it."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import gevent
+from pyinfra.api.exceptions import ConnectError, PyinfraError
+from pyinfra.api.host import Host
+from pyinfra.connectors.local import LocalConnector
+from pyinfra.connectors.ssh import SSHConnector
+
+from rocmfleet.fleet import link, ssh, sudo
+from rocmfleet.fleet.link import Channel, Link, LinkLostError
+from rocmfleet.host.wire import HostError
+
+HOST_PYTHON = "/usr/bin/python3"
+
+
+def explain(name: str, error: Exception) -> HostError:
+    text = str(error.args[0] if error.args else error)
+    if ssh.UNKNOWN_KEY in text:
+        found = text[text.index(ssh.UNKNOWN_KEY) :].rstrip(")")
+        return HostError(
+            found, f"Run `ssh {name} true` once, and compare the fingerprint before you accept it.", "refused"
+        )
+    if "host key error" in text:
+        return HostError(
+            "The host's key has changed.",
+            "Find out why. If it was reinstalled, forget the old key with `ssh-keygen -R`.",
+            "refused",
+        )
+    if "uthentication" in text or "Private key" in text:
+        return HostError(
+            text, f"Check that `ssh {name} true` works, and `ssh_user` and `ssh_key` in the inventory."
+        )
+    return HostError(text, "Check that it is switched on.", "unreachable")
+
+
+class Connection:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.link: Link | None = None
+        self.progress: Callable[[str], None] = lambda _: None
+        self.as_root = True
+
+    def password(self) -> str:
+        arguments: Mapping[str, Any] = self.host.current_op_global_arguments or {}
+        given = arguments.get("_sudo_password")
+        return str(
+            given
+            or self.host.data.get("_sudo_password")
+            or self.host.state.config.SUDO_PASSWORD
+            or sudo.prompt.ask()
+        )
+
+    def channel(self) -> Channel:
+        connector, python = self.host.connector, self.host.data.get("host_python", HOST_PYTHON)
+        if isinstance(connector, LocalConnector):
+            return link.local_channel(link.command(python, sudo=self.as_root and os.geteuid() != 0))
+        if not isinstance(connector, SSHConnector):
+            raise HostError("Only SSH hosts and @local can be provisioned.", "", "refused")
+        transport = connector.client and connector.client.get_transport()
+        if not (transport and transport.is_authenticated()):
+            self.progress("connecting")
+            connector.connect()
+            transport = connector.client and connector.client.get_transport()
+        assert transport
+        with gevent.Timeout(link.SILENCE_SECONDS, TimeoutError("The host stopped answering")):
+            channel = transport.open_session()
+            channel.set_combine_stderr(True)
+            channel.exec_command(
+                link.command(python, sudo=self.as_root and transport.get_username() != "root")
+            )
+        return channel
+
+    def open(self) -> Link:
+        if not self.link:
+            try:
+                self.link = Link(self.channel())
+            except (ConnectError, PyinfraError, *link.TRANSPORT_ERRORS) as error:
+                self.disconnect()
+                raise explain(self.host.name, error) from None
+            self.link.greet(self.password)
+        return self.link
+
+    def call(
+        self,
+        function: str,
+        offered: Mapping[str, Path] | None = None,
+        sink: BinaryIO | None = None,
+        /,
+        **arguments: Any,
+    ) -> dict[str, str]:
+        try:
+            return self.open().call(function, arguments, self.progress, offered or {}, sink)
+        except LinkLostError:
+            self.disconnect()
+            raise
+        except BaseException:
+            self.end_command()
+            raise
+
+    def end_command(self) -> None:
+        if self.link:
+            self.link.close()
+        self.link = None
+
+    def disconnect(self) -> None:
+        """The next call logs in afresh, and so gets what a new login gets."""
+        self.end_command()
+        connector = self.host.connector
+        connector.disconnect()
+        if isinstance(connector, SSHConnector) and connector.client:
+            connector.client.close()

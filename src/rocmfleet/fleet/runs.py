@@ -1,0 +1,40 @@
+"""Doing one thing on many hosts. One host's trouble is its own."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from gevent.pool import Pool
+
+from rocmfleet.fleet.session import Session
+from rocmfleet.host.wire import HostError
+from rocmfleet.report.model import HostReport, troubled
+
+# Well above the number of hosts that are ever off, so that their timeouts run side by side.
+AT_ONCE = 128
+
+
+class Display(Protocol):
+    def stage(self, host: str, text: str) -> None: ...
+    def done(self, host: str, state: str) -> None: ...
+    def announce(self, text: str) -> None: ...
+
+
+def guarded(name: str, work: Callable[[], HostReport], known: Callable[[], dict[str, str]]) -> HostReport:
+    try:
+        return work()
+    except HostError as error:
+        return troubled(name, error, known())
+    except Exception as error:  # An answer that makes no sense must not end the run for the others.
+        return troubled(name, HostError(f"Unexpected {error!r}.", "Please report this as a bug."), {})
+
+
+def across(
+    sessions: Iterable[Session], work: Callable[[Session], HostReport], display: Display
+) -> dict[str, HostReport]:
+    def one(session: Session) -> HostReport:
+        session.connection.progress = lambda text: display.stage(session.name, text)
+        report = guarded(session.name, lambda: work(session), lambda: session.facts)
+        display.done(session.name, report.state)
+        return report
+
+    return {report.name: report for report in Pool(AT_ONCE).map(one, list(sessions))}

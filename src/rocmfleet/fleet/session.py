@@ -1,0 +1,166 @@
+"""One host through one run: probe, plan, apply, verify. Both commands go through here."""
+
+import getpass
+import json
+import socket
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from pyinfra.api.host import Host
+
+from rocmfleet.fleet import inventory
+from rocmfleet.fleet.artifacts import Store
+from rocmfleet.fleet.connection import Connection
+from rocmfleet.host.wire import HostError
+from rocmfleet.plan import planner
+from rocmfleet.plan.goals import Apply, Goal, Remove, Rollback
+from rocmfleet.plan.planner import Plan
+from rocmfleet.plan.results import Change, Finding
+from rocmfleet.plan.snapshot import Snapshot
+
+Answerer = Callable[[Sequence[str]], Mapping[str, str]]
+
+
+@cache
+def who() -> str:
+    return f"{getpass.getuser()}@{socket.gethostname()}"
+
+
+def settle(goal: Goal, facts: dict[str, str], store: Store, ask_host: Answerer | None) -> Plan:
+    """Plan, add the answers to its questions to `facts`, and plan again until it has none."""
+    while True:
+        plan = planner.plan(goal, Snapshot(dict(facts)))
+        answers = {
+            question: found for question in plan.questions if (found := store.answer(question)) is not None
+        }
+        if (
+            (open_questions := [one for one in plan.questions if one not in answers])
+            and ask_host
+            and not plan.held
+        ):
+            answers |= dict.fromkeys(open_questions, "") | dict(ask_host(open_questions))
+        if not answers:
+            break
+        facts |= answers
+    if open_questions and not plan.held:
+        topics = ", ".join(dict.fromkeys(question.partition(" ")[0] for question in open_questions))
+        unknown = Finding(
+            "warning", f"The snapshot cannot tell everything ({topics}), so this plan may lack something."
+        )
+        return replace(plan, findings=(*plan.findings, unknown))
+    return plan
+
+
+def step_data(change: Change) -> dict[str, Any]:
+    assert change.step
+    return {"target": change.target, **change.step.as_data(), "undo": change.undo and change.undo.as_data()}
+
+
+def order_for(plan: Plan) -> dict[str, Any]:
+    goal, state = plan.goal, plan.snapshot.state
+    generation: dict[str, Any] = {"number": goal.to if isinstance(goal, Rollback) else 0}
+    if isinstance(goal, Apply) and (plan.desired.data or state["current"]):
+        generation = {"key": plan.key, "desired": plan.desired.data, "profile": dict(goal.profile.data)}
+    verb = (
+        f"apply {goal.profile.name}"
+        if isinstance(goal, Apply)
+        else "remove"
+        if isinstance(goal, Remove)
+        else "rollback"
+    )
+    targets = ", ".join(dict.fromkeys(change.target for change in plan.changes))
+    backwards = isinstance(goal, Rollback) and (goal.to or 0) < state["current"]
+    return {
+        "serial": state["serial"],
+        "boot_id": plan.snapshot.boot_id,
+        "who": who(),
+        "summary": f"{verb}: {targets}" if targets else "",
+        "generation": generation,
+        "reject": goal.why if isinstance(goal, Rollback) and backwards else "",
+        "forget": isinstance(goal, Remove),
+        "first": [step_data(change) for change in plan.steps if change.step and change.first],
+        "steps": [step_data(change) for change in plan.steps if change.step and not change.first],
+        "images": plan.images,
+        "boot": plan.boot_change,
+    }
+
+
+def probe_for(goal: Goal | None) -> dict[str, Any]:
+    """Questions that are sure to come up ride along, which saves a round trip."""
+    profile = goal.profile if isinstance(goal, Apply) else None
+    return {
+        "questions": [f"user {name}" for name in profile.users] if profile else [],
+        "package_names": " ".join(profile.rocm.packages) if profile and profile.rocm else "",
+    }
+
+
+class Session:
+    def __init__(self, host: Host, store: Store) -> None:
+        self.name, self.store = host.name, store
+        self.connection = Connection(host)
+        self.facts: dict[str, str] = {}
+        self.changed_since_login = False
+
+    def ask(self, questions: Sequence[str]) -> dict[str, str]:
+        return self.connection.call("probe.answer", questions=list(questions))
+
+    def look(self, goal: Goal | None = None) -> Snapshot:
+        self.connection.progress("reading")
+        self.facts = self.connection.call("probe.probe", **probe_for(goal))
+        return Snapshot(self.facts)
+
+    def plan(self, goal: Goal) -> Plan:
+        if not self.facts:
+            self.look(goal)
+        return settle(goal, self.facts, self.store, self.ask)
+
+    def apply(self, plan: Plan, rollout: Mapping[str, Any] | None = None) -> Plan:
+        """Carry a plan out, and answer with what a fresh look leaves to do."""
+        if not plan.has_work:
+            return plan
+        self.facts, self.changed_since_login = {}, True
+        extras = {
+            "limits": inventory.limits_of(self.connection.host),
+            "probe": probe_for(plan.goal),
+            "rollout": dict(rollout or {}),
+        }
+        self.facts = self.connection.call(
+            "transaction.converge", self.store.offered, order=order_for(plan) | extras
+        )
+        after = self.plan(plan.goal)
+        if after.changes:
+            left = ", ".join(change.target for change in after.changes)
+            raise HostError(
+                f"The change was made, and yet these still differ: {left}.",
+                "Run `rocmfleet plan` to see how.",
+            )
+        return after
+
+    def log_in_afresh(self) -> None:
+        """PAM sets a connection's environment and groups once, when it is made."""
+        self.connection.disconnect()
+        self.facts, self.changed_since_login = {}, False
+
+    def soak(self, request: Mapping[str, Any], seconds: float) -> dict[str, Any]:
+        """The host runs it alone; this only looks in, over a new connection whenever one is lost."""
+        self.connection.call("soak.start", request={**request, "duration": seconds})
+        started = time.monotonic()
+        deadline = started + seconds + request["seconds"] * len(request["jobs"]) + 120
+        while time.monotonic() < deadline:
+            self.connection.progress(f"soaking, {time.monotonic() - started:.0f} of {seconds:.0f} s")
+            try:
+                if found := self.connection.call("soak.collect"):
+                    self.connection.call("soak.clear")
+                    return dict(json.loads(found["soak"]))
+            except HostError as error:
+                if error.state != "unreachable":
+                    raise
+            time.sleep(min(10, max(0.5, seconds / 30)))
+        raise HostError(
+            "The soak's result could not be fetched.",
+            "Run the same command again to collect it.",
+            "unreachable",
+        )

@@ -1,0 +1,113 @@
+"""Packages on Debian and Ubuntu."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import re
+import shutil
+import time
+
+from rocmfleet.host import files, paths
+from rocmfleet.host.commands import attempt, limits, run, tail
+from rocmfleet.host.packages import LOCK_SECONDS
+from rocmfleet.host.probe import names
+from rocmfleet.host.wire import HostError, progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/apt/lists/lock")
+INSTALL = ("install", "--yes", "--no-remove", "--no-install-recommends", "--allow-downgrades")
+KEEP_CONFIGURATION = ("-o", "Dpkg::Options::=--force-confold")
+PREVIEW = """\
+Dir::Etc::SourceParts "{0}/sources.list.d";
+Dir::Etc::PreferencesParts "{0}/preferences.d";
+Dir::State::Lists "{0}/lists";
+Dir::Cache "{0}/cache";
+Dir::Log "{0}";
+Acquire::Languages "none";
+#clear APT::Update::Pre-Invoke;
+#clear APT::Update::Post-Invoke;
+#clear APT::Update::Post-Invoke-Success;
+"""
+
+
+def wait_for_locks() -> None:
+    limit = min(LOCK_SECONDS, limits["slow"])
+    deadline = time.monotonic() + limit
+    for path in LOCKS:
+        with open(path, "a") as lock:
+            while True:
+                try:
+                    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except OSError:
+                    if time.monotonic() > deadline:
+                        raise HostError(
+                            f"Another program has held {path} for {limit} s.",
+                            "Run again when it has finished.",
+                        ) from None
+                    progress("waiting for the package lock")
+                    time.sleep(0.5)
+
+
+def present() -> set[str]:
+    listed = run("dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n")
+    rows = (line.split() for line in listed.splitlines())
+    return {name for name, status in rows if status not in ("not-installed", "config-files")}
+
+
+def simulate(folder: str, planned: dict[str, str | None], wanted: list[str]) -> dict[str, Any]:
+    for part in ("sources.list.d", "preferences.d", "keyrings", "lists/partial", "cache"):
+        os.makedirs(f"{folder}/{part}")
+    for part in ("sources.list.d", "preferences.d"):
+        for path in (f"/etc/apt/{part}/{name}" for name in names("/etc/apt/" + part)):
+            if path not in planned and os.path.isfile(path):
+                shutil.copy(path, f"{folder}/{part}")
+    key = paths.APT_KEY.replace("/etc/apt", folder)
+    for path, content in planned.items():
+        if content is not None:
+            files.write(path.replace("/etc/apt", folder), content.replace(paths.APT_KEY, key).encode())
+    files.write(folder + "/apt.conf", PREVIEW.format(folder).encode())
+    apt = ("apt-get", "-c", folder + "/apt.conf")
+    # A repository of someone else's may be down; only the simulation decides.
+    refreshed = attempt(*apt, "update", slow=True)
+    status, output, errors = attempt(*apt, "--simulate", *INSTALL, *wanted)
+    unmet = re.findall(r"^ .*(?:Depends|Conflicts|Breaks): .*$", output, re.MULTILINE)
+    problem = "\n".join([tail(refreshed.errors, 2), *unmet[:5], tail(errors, 3)]).strip()
+    arriving = re.findall(r"^Inst ([^\s:]+)\S* (?:\[\S+\] )?\((\S+)", output, re.MULTILINE)
+    return {"arriving": dict(arriving), "problem": problem if status else ""}
+
+
+def install(wanted: list[str]) -> None:
+    wait_for_locks()
+    attempt("dpkg", "--configure", "--pending", slow=True)  # After a run that was killed.
+    attempt("apt-get", "update", slow=True)
+    run("apt-get", *KEEP_CONFIGURATION, *INSTALL, "--fix-broken", *wanted, slow=True)
+
+
+def unneeded(spare: dict[str, bool]) -> list[str]:
+    """Ask autoremove, in a world where nothing but `spare` was installed automatically."""
+    automatic = set(run("apt-mark", "showauto").split())
+    architecture = run("dpkg", "--print-architecture").strip()
+    marks = "".join(
+        f"Package: {name}\nArchitecture: {architecture}\nAuto-Installed: 1\n\n"
+        for name, named in spare.items()
+        if named or name in automatic
+    )
+    with files.scratch() as folder:
+        files.write(folder + "/marks", marks.encode())
+        output = run(
+            *("apt-get", "--simulate", "autoremove"),
+            *("-o", f"Dir::State::extended_states={folder}/marks"),
+            *("-o", "APT::AutoRemove::SuggestsImportant=false"),
+        )
+    return [name for name in re.findall(r"^Remv ([^\s:]+)", output, re.MULTILINE) if name in spare]
+
+
+def erase(leaving: list[str]) -> None:
+    """Through dpkg, which refuses where apt would take other packages along."""
+    wait_for_locks()
+    run("dpkg", "--purge", *leaving, slow=True)

@@ -1,0 +1,69 @@
+"""Running the system's own tools, always under a deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections import namedtuple
+
+from rocmfleet.host.wire import BEAT_SECONDS, HostError, beat
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+Outcome = namedtuple("Outcome", "status output errors")  # noqa: PYI024 (typing is slow to import)
+QUICK = 120
+# Seconds for a rebuild or an installation, and for a trial boot to come up. Host data can set them.
+limits = {"slow": 3600, "trial": 180}
+
+
+def kill_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def attempt(*command: str, slow: bool = False, **options: Any) -> Outcome:
+    limit = limits["slow"] if slow else QUICK
+    deadline = time.monotonic() + limit
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+            **options,
+        )
+    except FileNotFoundError:
+        return Outcome(127, "", f"{command[0]} is not installed")
+    while time.monotonic() < deadline:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            output, errors = process.communicate(timeout=min(BEAT_SECONDS, limit))
+            return Outcome(
+                process.returncode, output.decode(errors="replace"), errors.decode(errors="replace")
+            )
+        beat()
+    kill_group(process)
+    raise HostError(
+        f"{command[0]} did not finish in {limit} s and was stopped.",
+        "Run it by hand to see what it waits for; `step_timeout` in the host's data sets the limit.",
+    )
+
+
+def tail(text: str, lines: int = 8) -> str:
+    return "\n".join(text.strip().splitlines()[-lines:])
+
+
+def run(*command: str, slow: bool = False, **options: Any) -> str:
+    """The output of a command that has to succeed."""
+    status, output, errors = attempt(*command, slow=slow, **options)
+    if status:
+        raise HostError(
+            f"{command[0]} failed with status {status}:\n{tail(errors or output)}",
+            "Mend that on the host, then run again.",
+        )
+    return str(output)

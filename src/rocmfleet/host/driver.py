@@ -1,0 +1,145 @@
+"""A patched amdgpu module, through DKMS so that it follows kernel upgrades."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from rocmfleet.host import archive, files, patches, paths
+from rocmfleet.host.commands import attempt, run, tail
+from rocmfleet.host.probe import driver_path, kernels, link, names, read, read_bytes, which
+from rocmfleet.host.wire import HostError, progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from rocmfleet.host.state import State
+
+TREE = "/var/lib/dkms/" + paths.DKMS_NAME
+SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+CERTIFICATES = ("/var/lib/shim-signed/mok/MOK.der", "/var/lib/dkms/mok.pub")
+CONFIGURATION = """\
+PACKAGE_NAME="{package}"
+PACKAGE_VERSION="{name}"
+BUILT_MODULE_NAME[0]="amdgpu"
+BUILT_MODULE_LOCATION[0]="{directory}"
+DEST_MODULE_LOCATION[0]="/updates/dkms"
+MAKE[0]="make -C $kernel_source_dir M=$dkms_tree/{package}/{name}/build/{directory} modules"
+CLEAN="true"
+AUTOINSTALL="yes"
+"""
+
+
+def secure_boot(_: str) -> str:
+    """`off`, `enrolled`, or the certificate that has yet to be enrolled."""
+    if (read_bytes(SECURE_BOOT) or b"")[-1:] != b"\x01":
+        return "off"
+    settings = ["/etc/dkms/framework.conf.d/" + name for name in names("/etc/dkms/framework.conf.d")]
+    text = "\n".join(read(path) or "" for path in ("/etc/dkms/framework.conf", *settings))
+    chosen = re.findall(r"^mok_certificate=[\"']?([^\"'\s]+)", text, re.MULTILINE)[-1:]
+    existing = [path for path in chosen or CERTIFICATES if os.path.exists(path)]
+    for path in existing:
+        if re.search("is already (enrolled|in db)", attempt("mokutil", "--test-key", path).output):
+            return "enrolled"
+    return existing[0] if existing else CERTIFICATES[-1]
+
+
+def source_folder(name: str) -> str:
+    return f"/usr/src/{paths.DKMS_NAME}-{name}"
+
+
+def dkms(action: str, name: str, *more: str) -> tuple[str, ...]:
+    return ("dkms", action, "-m", paths.DKMS_NAME, "-v", name, *more)
+
+
+def unpack(_: State, name: str, sha256: str, directory: str, patch_list: list[list[str]]) -> None:
+    if os.path.isdir(source_folder(name)):
+        return
+    files.require_trusted("/usr/src")
+    files.sweep("/usr/src")
+    with files.scratch("/usr/src") as folder:
+        os.mkdir(folder + "/new")
+        with archive.received(sha256, folder) as file:
+            archive.unpack(file, folder + "/new")
+        tree = archive.top_folder(folder + "/new", (directory.partition("/")[0],))
+        patches.apply_all(tree, patch_list)
+        text = CONFIGURATION.format(package=paths.DKMS_NAME, name=name, directory=directory)
+        files.write(tree + "/dkms.conf", text.encode())
+        os.sync()
+        files.commit(tree, source_folder(name))
+
+
+def discard(name: str) -> None:
+    if which("dkms") and os.path.isdir(f"{TREE}/{name}"):
+        attempt(*dkms("remove", name, "--all"), slow=True)
+    files.discard_tree(f"{TREE}/{name}")
+    files.discard_tree(source_folder(name))
+
+
+def installed(kernel: str) -> str:
+    return link(f"{TREE}/kernel-{kernel}-{os.uname().machine}").partition("/")[0]
+
+
+def build(_: State, name: str) -> None:
+    """For every kernel, before any is touched: a failure leaves the present module in place."""
+    for kernel in kernels():
+        if names(f"{TREE}/{name}/{kernel}/{os.uname().machine}/module"):
+            continue
+        progress(f"building amdgpu for {kernel}")
+        status, output, errors = attempt(*dkms("build", name, "-k", kernel), slow=True)
+        if status:
+            log = read(f"{TREE}/{name}/build/make.log") or ""
+            faults = "\n".join(line for line in log.splitlines() if "error" in line.lower())
+            if name not in map(installed, kernels()):
+                discard(name)
+            raise HostError(
+                f"The module did not build for {kernel}:\n{tail(faults or errors or output)}",
+                "The present module was left in place. Correct the source or its patches.",
+            )
+
+
+def choose(_: State, name: str | None) -> None:
+    """Install this build for every kernel, or with none go back to the stock module."""
+    for kernel in kernels():
+        if installed(kernel) not in ("", name):
+            run(*dkms("uninstall", installed(kernel), "-k", kernel), slow=True)
+        if name:
+            if installed(kernel):
+                run(*dkms("uninstall", name, "-k", kernel), slow=True)
+            # Without --force, DKMS declines a module that is not newer, and exits 0.
+            run(*dkms("install", name, "--force", "-k", kernel), slow=True)
+        run("depmod", kernel, slow=True)
+        loads = run("modinfo", "-k", kernel, "-n", "amdgpu").strip()
+        built = f"{TREE}/{name}/{kernel}/{os.uname().machine}/module/{os.path.basename(loads)}"
+        if name and read_bytes(loads) != read_bytes(built):
+            raise HostError(
+                f"DKMS reported success, but {kernel} would still load {loads}.",
+                "Look for an override in /etc/depmod.d, or another DKMS package with amdgpu.",
+            )
+    # DKMS builds the highest version that it knows for a new kernel, so it may know only this one.
+    for other in versions():
+        if other != name:
+            run(*dkms("remove", other, "--all"), slow=True)
+
+
+def require_packaged(_: State) -> None:
+    """The package can install, and its script exit 0, with no module built."""
+    for kernel in kernels():
+        if driver_path(kernel).startswith("kernel/"):
+            raise HostError(
+                f"amdgpu-dkms is installed, but {kernel} would still load its own module.",
+                f"Look at `dkms status`, and run `dkms autoinstall -k {kernel}`.",
+            )
+
+
+def versions() -> list[str]:
+    return [name for name in names(TREE) if os.path.islink(f"{TREE}/{name}/source")]
+
+
+def prune(needed: list[str]) -> None:
+    prefix = paths.DKMS_NAME + "-"
+    for name in (name[len(prefix) :] for name in names("/usr/src") if name.startswith(prefix)):
+        if name not in map(installed, kernels()):
+            if name not in needed:
+                discard(name)
+            elif name in versions():
+                run(*dkms("remove", name, "--all"), slow=True)

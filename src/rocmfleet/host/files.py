@@ -1,0 +1,146 @@
+"""Changing files so that a crash leaves each one wholly old or wholly new."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+
+from rocmfleet.host.wire import HostError, beat
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import BinaryIO, Iterator
+
+
+def require_trusted(folder: str) -> None:
+    """Refuse a folder that someone other than root could put files in, or move."""
+    for start in {folder, os.path.realpath(folder)}:
+        path = start
+        while path != "/":
+            if os.path.exists(path):
+                info = os.stat(path)
+                group_writes = info.st_mode & stat.S_IWGRP and info.st_gid
+                if info.st_uid or group_writes or info.st_mode & stat.S_IWOTH:
+                    raise HostError(
+                        f"{path} can be written by a user other than root.",
+                        f"Run `chown root: {path}; chmod go-w {path}` on the host.",
+                        "refused",
+                    )
+            path = os.path.dirname(path)
+
+
+def sibling(path: str) -> str:
+    """A name beside `path` that no reader of a drop-in folder picks up."""
+    folder, name = os.path.split(path)
+    return f"{folder}/.{name}.rocmfleet~"
+
+
+def sync(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def discard(path: str) -> None:
+    if os.path.lexists(path):
+        os.unlink(path)
+
+
+def discard_tree(path: str) -> None:
+    if os.path.isdir(path) and not os.path.islink(path):
+        import shutil
+
+        shutil.rmtree(path)
+    else:
+        discard(path)
+
+
+def commit(staged: str, path: str) -> None:
+    os.rename(staged, path)
+    sync(os.path.dirname(path))
+
+
+def write(path: str, data: bytes, mode: int = 0o644, *, keep_attributes: bool = False) -> None:
+    require_trusted(os.path.dirname(path))
+    staged = sibling(path)
+    discard(staged)
+    try:
+        with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.chmod(staged, mode)
+            if keep_attributes and os.path.exists(path):
+                copy_attributes(path, staged)
+            os.fsync(file.fileno())
+        commit(staged, path)
+    except OSError as error:
+        discard(staged)
+        raise OSError(error.errno, error.strerror, path) from None
+
+
+def copy_attributes(source: str, target: str) -> None:
+    """Owner, mode, and the extended attributes that hold ACLs and SELinux labels."""
+    info = os.stat(source)
+    os.chown(target, info.st_uid, info.st_gid)
+    os.chmod(target, stat.S_IMODE(info.st_mode))
+    for name in os.listxattr(source):
+        os.setxattr(target, name, os.getxattr(source, name))
+
+
+def point(path: str, target: str) -> None:
+    require_trusted(os.path.dirname(path))
+    discard(sibling(path))
+    os.symlink(target, sibling(path))
+    commit(sibling(path), path)
+
+
+def digest(file: BinaryIO) -> str:
+    import hashlib
+
+    checksum = hashlib.sha256()
+    for chunk in iter(lambda: file.read(1 << 20), b""):
+        checksum.update(chunk)
+        beat()
+    return checksum.hexdigest()
+
+
+def free_bytes(path: str) -> int:
+    while not os.path.exists(path):
+        path = os.path.dirname(path)
+    info = os.statvfs(path)
+    return info.f_bavail * info.f_frsize
+
+
+def free_space(path: str) -> str:
+    return str(free_bytes(path))
+
+
+def require_space(path: str, needed: int) -> None:
+    free = free_bytes(path)
+    if free < needed:
+        raise HostError(
+            f"{path} has {free >> 20} MiB free and needs {(needed >> 20) + 1} MiB.",
+            "Free some space there, then run again.",
+            "refused",
+        )
+
+
+@contextlib.contextmanager
+def scratch(parent: str = "/run") -> Iterator[str]:
+    """A private folder. /run is in memory, so read-only commands may use it."""
+    folder = f"{parent}/.rocmfleet-{os.urandom(6).hex()}"
+    os.mkdir(folder, 0o700)
+    try:
+        yield folder
+    finally:
+        discard_tree(folder)
+
+
+def sweep(parent: str) -> None:
+    """Delete the scratch folders that a killed change left. Call it under the lock."""
+    for name in os.listdir(parent):
+        if name.startswith(".rocmfleet-"):
+            discard_tree(f"{parent}/{name}")

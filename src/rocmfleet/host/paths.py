@@ -1,0 +1,49 @@
+"""Where things are on a host. Both ends read these names."""
+
+STATE_DIR = "/var/lib/rocmfleet"
+STATE = STATE_DIR + "/state.json"
+LOCK = STATE_DIR + "/lock"
+MANIFESTS = STATE_DIR + "/manifests"
+ORIGINALS = STATE_DIR + "/originals"
+PROGRAM = STATE_DIR + "/program"
+
+MODPROBE = "/etc/modprobe.d/zz-rocmfleet.conf"
+DRACUT = "/etc/dracut.conf.d/zz-rocmfleet.conf"
+GRUB = "/etc/default/grub.d/zz-rocmfleet.cfg"
+SHELL = "/etc/profile.d/zz-rocmfleet.sh"
+LINKER = "/etc/ld.so.conf.d/zz-rocmfleet.conf"
+# For ld.so the first folder that holds a library wins, so ours is pulled to the front.
+LINKER_FIRST = "/etc/ld.so.conf.d/00-rocmfleet.conf"
+UDEV = "/etc/udev/rules.d/zz-rocmfleet.rules"
+ONNX = "/etc/rocmfleet/onnxruntime.json"
+APT_SOURCES = "/etc/apt/sources.list.d/zz-rocmfleet.sources"
+APT_PIN = "/etc/apt/preferences.d/zz-rocmfleet.pref"
+APT_KEY = "/etc/apt/keyrings/zz-rocmfleet.asc"
+DNF_REPO = "/etc/yum.repos.d/zz-rocmfleet.repo"
+DNF_KEY = "/etc/pki/rpm-gpg/zz-rocmfleet.asc"
+DKMS_FORCE = "/usr/share/dkms/modules_to_force_install/zz-rocmfleet"
+OWNED = (
+    *(MODPROBE, DRACUT, GRUB, SHELL, LINKER, LINKER_FIRST, UDEV, ONNX),
+    *(APT_SOURCES, APT_PIN, APT_KEY, DNF_REPO, DNF_KEY, DKMS_FORCE),
+)
+
+UNITS = "/etc/systemd/system"
+UNIT_DROP_IN = "zz-rocmfleet.conf"
+ENVIRONMENT = "/etc/environment"
+# In order of precedence between files of one name.
+MODPROBE_DIRS = tuple(root + "/modprobe.d" for root in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"))
+
+RUNTIME = "/opt/rocm-patched"
+RUNTIMES = "/opt/rocmfleet"
+DKMS_NAME = "rocmfleet-amdgpu"
+
+GRUB_CONFIG = "/boot/grub/grub.cfg"
+GRUB_CUSTOM = "/boot/grub/custom.cfg"
+GRUB_ENV = "/boot/grub/grubenv"
+FALLBACK = "/boot/rocmfleet-fallback"
+# On the fallback entry's command line; whatever follows it was added by us.
+FALLBACK_ARG = "rocmfleet.fallback=1"
+
+BEGIN = "# BEGIN rocmfleet"
+END = "# END rocmfleet"
+RETIRED = "#rocmfleet-retired# "

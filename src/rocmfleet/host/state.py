@@ -1,0 +1,129 @@
+"""What a host remembers: one JSON file, replaced atomically under a lock that cannot stick."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+
+from rocmfleet.host import files, paths
+from rocmfleet.host.probe import read
+from rocmfleet.host.wire import HostError, progress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Dict, Iterator
+
+    State = Dict[str, Any]
+
+FORMAT = 1
+LOCK_SECONDS = 20
+KEPT_GENERATIONS = 6
+KEPT_HISTORY = 200
+
+
+def empty() -> State:
+    return {
+        "format": FORMAT,
+        "serial": 0,  # Counts changes, so that a plan made before one can be refused.
+        "current": 0,  # Generation 0 is the host as it was found.
+        "latest": 0,
+        "generations": {},  # number -> {parent, key, desired, profile}
+        "rejected": {},  # key of a generation that was rolled back -> why
+        "history": [],
+        "rollout": {},  # {key, proven, faults}: how far a roll-out came with this host
+        "unfinished": [],  # targets of a change that began and has not ended
+        "owed": [],  # follow-ups, such as ldconfig, that a write has made necessary
+        "made": [],  # folders and shared files that did not exist before
+        "joined": [],  # user:group
+        "granted": [],  # group ids with an ACL on the devices
+        "wheels": [],
+        "packages": {},  # what we installed -> whether by name, not as a dependency
+        "rocm_link": {},  # {link, target, automatic} as found
+        "kernel_args": {},  # argument that grubby added -> those of its name that it replaced
+        "watched": [],  # foreign modprobe.d files that we have edited
+        "images": {},  # kernel -> what its initramfs held, valid while its signature is
+        "boot": {},  # {id, dropped, reasons}: boot settings changed during that boot
+        "trial": {},
+        "fallback": {},  # {generation, why}: the last trial failed
+    }
+
+
+def parse(text: str | None) -> State:
+    state = empty()
+    if text is None:
+        return state
+    try:
+        stored = json.loads(text)
+        if stored["format"] > FORMAT:
+            raise HostError(
+                f"{paths.STATE} has format {stored['format']}; this release reads format {FORMAT}.",
+                "Upgrade rocmfleet on this machine.",
+                "refused",
+            )
+        for key, blank in state.items():
+            if type(stored[key]) is not type(blank):
+                raise TypeError(key)
+        for generation in stored["generations"].values():
+            if not {"parent", "key", "desired", "profile"} <= set(generation):
+                raise KeyError("generations")
+        if stored["current"] and str(stored["current"]) not in stored["generations"]:
+            raise KeyError("current")
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise damaged(error) from None
+    state.update(stored)
+    return state
+
+
+def damaged(cause: Exception) -> HostError:
+    return HostError(
+        f"{paths.STATE} is damaged ({cause}); it was left as it is.",
+        "Restore it from a backup, or see docs/recovery.md.",
+        "refused",
+    )
+
+
+def save(state: State) -> None:
+    files.write(paths.STATE, json.dumps(state).encode(), 0o600)
+
+
+def record(state: State, key: str, item: object) -> None:
+    """Note `item` before the change that it stands for, so that a crash cannot hide the change."""
+    if item not in state[key]:
+        state[key].append(item)
+        save(state)
+
+
+def forget(state: State, key: str, item: object) -> None:
+    state[key] = [kept for kept in state[key] if kept != item]
+
+
+def log(state: State, who: str, what: str) -> None:
+    when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    entry = {"when": when, "who": who, "what": what, "generation": state["current"]}
+    state["history"] = [*state["history"], entry][-KEPT_HISTORY:]
+
+
+@contextlib.contextmanager
+def locked(seconds: float = LOCK_SECONDS) -> Iterator[State]:
+    """The state, for one writer at a time. The kernel frees the lock when its holder dies."""
+    files.require_trusted(paths.STATE_DIR)
+    os.makedirs(paths.STATE_DIR, 0o700, exist_ok=True)
+    with open(os.open(paths.LOCK, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise HostError(
+                        "Another rocmfleet run is changing this host.",
+                        "Run again when it has finished.",
+                        "refused",
+                    ) from None
+                progress("waiting for another run")
+                time.sleep(0.2)
+        yield parse(read(paths.STATE))

@@ -1,0 +1,26 @@
+"""pyinfra operations. `provision` does all that a profile says; each of the others is one mechanism.
+
+A mechanism's operation replaces its own part of what the host was last given, and keeps the rest.
+"""
+
+from rocmfleet.operations.access import gpu_users
+from rocmfleet.operations.boot import kernel_args, module_options
+from rocmfleet.operations.environment import environment
+from rocmfleet.operations.generations import remove, rollback
+from rocmfleet.operations.profiles import fixes, provision, verify
+from rocmfleet.operations.software import driver, rocm, runtime
+
+__all__ = [
+    "driver",
+    "environment",
+    "fixes",
+    "gpu_users",
+    "kernel_args",
+    "module_options",
+    "provision",
+    "remove",
+    "rocm",
+    "rollback",
+    "runtime",
+    "verify",
+]

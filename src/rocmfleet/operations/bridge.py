@@ -1,0 +1,150 @@
+"""Between pyinfra's two passes over an operation and a host's session."""
+
+from collections.abc import Callable, Generator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pyinfra import logger
+from pyinfra.api.command import FunctionCommand
+from pyinfra.api.host import Host
+from pyinfra.api.state import State
+from pyinfra.context import ctx_host
+
+from rocmfleet.fleet.artifacts import Store
+from rocmfleet.fleet.folder import Folder, folder_at
+from rocmfleet.fleet.runs import guarded
+from rocmfleet.fleet.session import Session
+from rocmfleet.host.wire import HostError
+from rocmfleet.plan.goals import Apply, Goal
+from rocmfleet.plan.planner import Plan
+from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.problems import InputError
+from rocmfleet.profile.document import Document
+from rocmfleet.report import terminal
+from rocmfleet.report.model import BAD_STATES, HostReport, report_of
+
+Commands = Generator[FunctionCommand, None, None]
+GoalMaker = Callable[[Session], Goal]
+
+
+@dataclass
+class Visit:
+    """One host's session, which all our operations in a run share, and so share one probe."""
+
+    host: Host
+    session: Session
+    ours: int = 0
+    theirs: int = 0
+    said: set[str] = field(default_factory=set)
+
+    def begin(self) -> None:
+        """Somebody else's operation may have changed the host since it was read."""
+        if self.host.state.is_executing:
+            theirs = self.host.state.get_results_for_host(self.host).ops - self.ours
+            if theirs != self.theirs:
+                self.session.facts, self.theirs = {}, theirs
+            self.ours += 1
+
+    def attempt(self, work: Callable[[], HostReport]) -> HostReport:
+        def checked() -> HostReport:
+            try:
+                return work()
+            except InputError as error:
+                raise HostError(str(error), "", "refused") from None
+
+        try:
+            return guarded(self.host.name, checked, dict)
+        finally:
+            self.session.connection.end_command()
+
+    def tell(self, report: HostReport) -> None:
+        """Each thing once, although pyinfra runs an operation twice."""
+        diff = self.host.state.config.DIFF
+        parts = [
+            *(terminal.change_lines(change, diff=diff) for change in report.changes),
+            *(terminal.finding_lines(finding) for finding in report.findings),
+            *(
+                terminal.check_lines(check)
+                for check in report.checks
+                if check.result in ("failed", "not-checked")
+            ),
+            ["A reboot has to follow; `rocmfleet rollout` does it safely."] * report.reboot,
+        ]
+        fresh = [text for text in map("\n".join, parts) if text and text not in self.said]
+        self.said.update(fresh)
+        for line in "\n".join(fresh).splitlines():
+            self.host.log(line, logger.error if report.state in BAD_STATES else logger.info)
+
+    def fail(self) -> Commands:
+        """Raising would stop every host."""
+        if self.host.state.is_executing:
+            yield FunctionCommand(lambda state, host: False, (), {})
+        else:
+            self.host.state.fail_hosts({self.host})
+
+
+visits: dict[Host, Visit] = {}
+
+
+def root_of(host: Host) -> Path:
+    return Path(host.state.cwd or Path.cwd())
+
+
+def current_visit() -> Visit:
+    host = ctx_host.get()
+    if host not in visits:
+        visits[host] = Visit(host, Session(host, Store(root_of(host), {})))
+    visits[host].begin()
+    return visits[host]
+
+
+def folder_for(session: Session) -> Folder:
+    folder = folder_at(root_of(session.connection.host))
+    session.store = folder.store
+    return folder
+
+
+def converge(make_goal: GoalMaker) -> Commands:
+    visit, plans = current_visit(), list[Plan]()
+    session, executing = visit.session, visit.host.state.is_executing
+
+    def look() -> HostReport:
+        plan = session.plan(make_goal(session))
+        plans.append(session.apply(plan) if executing and not plan.changes else plan)  # Only notes to keep.
+        return report_of(session.name, plans[0])
+
+    def change(state: State, host: Host) -> bool:
+        after = visit.attempt(lambda: report_of(host.name, session.apply(plans[0])))
+        visit.tell(after)
+        return after.state not in BAD_STATES
+
+    report = visit.attempt(look)
+    visit.tell(report)
+    if report.changes:
+        yield FunctionCommand(change, (), {})
+    elif report.state in BAD_STATES:
+        yield from visit.fail()
+
+
+def as_text(value: Any) -> Any:
+    """Python values as a profile's reader would have given them."""
+    if isinstance(value, Mapping):
+        return {str(key): as_text(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [as_text(item) for item in value]
+    if isinstance(value, float):
+        raise HostError(f"{value} is a float, and 6.10 would become 6.1.", "Give it as a string.", "refused")
+    return str(int(value) if isinstance(value, bool) else value)
+
+
+def amend(**parts: Any) -> Commands:
+    def make_goal(session: Session) -> Goal:
+        folder = folder_for(session)
+        generation = (Snapshot(session.facts) if session.facts else session.look()).generation
+        data = as_text({**(generation["profile"] if generation else {}), **parts})
+        name = f"operation {next(iter(parts))}"
+        profile = folder.admit(folder.library.amended(name, Document(name, data)), name)
+        return Apply(profile, folder.fixes)
+
+    return converge(make_goal)

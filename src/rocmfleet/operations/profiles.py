@@ -1,0 +1,54 @@
+"""Whole profiles, and fixes from the catalogue."""
+
+from collections.abc import Sequence
+
+from pyinfra.api import operation
+
+from rocmfleet.fleet import inventory, verification
+from rocmfleet.fleet.session import Session
+from rocmfleet.operations.bridge import Commands, amend, converge, current_visit, folder_for
+from rocmfleet.plan.goals import Apply
+from rocmfleet.report.model import BAD_STATES, HostReport, report_of
+
+
+def goal_for(session: Session, profile: str | None, *, retry: bool = False) -> Apply:
+    folder, host = folder_for(session), session.connection.host
+    return Apply(folder.assigned(host.name, profile or inventory.profile_name(host)), folder.fixes, retry)
+
+
+@operation()
+def provision(profile: str | None = None, retry: bool = False) -> Commands:
+    """Make the host match a profile. It never reboots.
+
+    + profile: a name in profiles/; by default the host's data key `profile`, or its name
+    + retry: offer it again to a host that rolled it back
+    """
+    yield from converge(
+        lambda session: goal_for(
+            session, profile, retry=retry or bool(session.connection.host.data.get("retry"))
+        )
+    )
+
+
+@operation()
+def fixes(names: Sequence[str], accept_risk: Sequence[str] | None = None) -> Commands:
+    """Apply exactly these fixes from the catalogue."""
+    yield from amend(fixes=names, accept_risk=accept_risk)
+
+
+@operation()
+def verify(profile: str | None = None) -> Commands:
+    """Fail the host if a check of `rocmfleet verify` fails. A dry run checks nothing."""
+    visit = current_visit()
+    session = visit.session
+
+    def prove() -> HostReport:
+        goal = goal_for(session, profile)
+        plan = session.plan(goal)
+        return report_of(session.name, plan, verification.verify(session, plan, goal.profile))
+
+    if visit.host.state.is_executing:
+        report = visit.attempt(prove)
+        visit.tell(report)
+        if report.state in BAD_STATES:
+            yield from visit.fail()

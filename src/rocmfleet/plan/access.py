@@ -1,0 +1,67 @@
+"""The mechanism that lets people open the GPU: groups for local users, an ACL for directory users."""
+
+from dataclasses import dataclass
+
+from rocmfleet.host import paths
+from rocmfleet.plan import render
+from rocmfleet.plan.desired import Desired
+from rocmfleet.plan.draft import Draft
+from rocmfleet.plan.results import Change, step
+
+
+@dataclass(frozen=True)
+class Access:
+    joining: list[tuple[str, str]]
+    gids: list[int]
+
+
+def survey(draft: Draft, desired: Desired) -> Access:
+    joining, gids = [], set()
+    for name in desired.users:
+        answer = draft.ask("user " + name)
+        if answer == "":
+            draft.refuse_step(
+                f"The host has no user {name}.", "Create the account, or take it out of `users`."
+            )
+        if not answer:
+            continue
+        kind, _, gid, *groups = answer.split()
+        lacking = [group[1:] for group in groups if group.startswith("!")]
+        if kind == "local":
+            joining += [(name, group) for group in lacking]
+        elif "render" not in groups:
+            gids.add(int(gid))
+    return Access(joining, sorted(gids))
+
+
+def tools(draft: Draft, access: Access) -> list[str]:
+    needed = not draft.snapshot.has("setfacl") or "acl" in draft.snapshot.state["packages"]
+    return ["acl"] if access.gids and needed else []
+
+
+def plan(draft: Draft, desired: Desired, access: Access) -> None:
+    state = draft.snapshot.state
+    leaving = [
+        (name, group)
+        for one in state["joined"]
+        for name, group in [one.split(":")]
+        if name not in desired.users
+    ]
+    for pairs, member in ((access.joining, True), (leaving, False)):
+        for name, group in pairs:
+            change = step("access.membership", name=name, group=group, member=member)
+            draft.changes.append(
+                Change(
+                    f"group {group}",
+                    "join" if member else "leave",
+                    f"{'+' if member else '-'}{name}\n",
+                    change,
+                )
+            )
+    draft.own(paths.UDEV, render.udev(access.gids))
+    if access.gids != state["granted"]:
+        diff = "".join(
+            f"{'+' if gid in access.gids else '-'}everyone in group {gid}\n"
+            for gid in sorted({*access.gids} ^ {*state["granted"]})
+        )
+        draft.changes.append(Change("GPU devices", "update", diff, step("access.grant", gids=access.gids)))

@@ -1,0 +1,22 @@
+"""Text from a host stays text."""
+
+import re
+
+# Control characters, the marks that reorder text, and what XML cannot carry.
+UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def plain(text: str) -> str:
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def host_list(names: list[str], most: int = 8) -> str:
+    return (
+        ", ".join(names)
+        if len(names) <= most
+        else f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
+    )
