@@ -11,8 +11,8 @@ begin() { rm -rf files && mkdir files && echo : > install && echo : > remove; }
 put() { mkdir -p "files$(dirname "$1")" && echo "$2" > "files$1"; }
 deb() { # repository name version [dependency]
   mkdir -p "$1/pool" files/DEBIAN
-  printf 'Package: %s\nVersion: %s\nArchitecture: amd64\nMaintainer: lab\nDescription: stand-in\nDepends: %s\n' \
-    "$2" "$3" "${4:-}" > files/DEBIAN/control
+  printf 'Package: %s\nVersion: %s\nArchitecture: amd64\nMaintainer: lab\nDescription: stand-in\n%s\n' \
+    "$2" "$3" "${4:+Depends: $4}" > files/DEBIAN/control
   (echo '#!/bin/sh -e'; cat install) > files/DEBIAN/postinst
   (echo '#!/bin/sh -e'; cat remove) > files/DEBIAN/prerm
   chmod +x files/DEBIAN/p*

@@ -8,7 +8,7 @@ import os
 from rocmfleet.host import files
 from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run
-from rocmfleet.host.probe import link, names
+from rocmfleet.host.probe import link, names, packages
 from rocmfleet.host.wire import HostError, resolve
 
 TYPE_CHECKING = False
@@ -41,6 +41,14 @@ def preview(request: str) -> str:
         return json.dumps(simulate(folder, wanted["files"], wanted["names"]))
 
 
+def erase(manager: str, leaving: list[str]) -> None:
+    had_opt = os.path.isdir("/opt")
+    if leaving:
+        resolve(manager + ".erase")(leaving)
+    if had_opt:  # dpkg deletes it with the last package in it.
+        os.makedirs("/opt", exist_ok=True)
+
+
 def install(state: State, manager: str, wanted: list[str], arriving: list[str]) -> None:
     from rocmfleet.host.occupancy import kfd_users
 
@@ -56,9 +64,8 @@ def install(state: State, manager: str, wanted: list[str], arriving: list[str]) 
         resolve(manager + ".install")(wanted)
     except HostError:
         # A module that fails to build leaves its package half installed, and apt stuck for all.
-        fresh = sorted(present().intersection(state["packages"]) - earlier)
-        if fresh:
-            resolve(manager + ".erase")(fresh)
+        broken = {line.split()[0] for line in packages("").splitlines() if not line.endswith(" installed")}
+        erase(manager, sorted(present().intersection(state["packages"]) - (earlier - broken)))
         state["packages"] = {name: state["packages"][name] for name in earlier}
         raise
     store.forget(state, "owed", "packages")
@@ -69,8 +76,7 @@ def remove(state: State, manager: str, wanted: list[str]) -> None:
     ours = {name: state["packages"][name] for name in resolve(manager + ".present")() & {*state["packages"]}}
     spare = {name: named for name, named in ours.items() if name not in wanted}
     leaving = resolve(manager + ".unneeded")(spare) if spare else []
-    if leaving:
-        resolve(manager + ".erase")(leaving)
+    erase(manager, leaving)
     state["packages"] = {name: name in wanted for name in ours if name not in leaving}
     store.forget(state, "owed", "packages")
 

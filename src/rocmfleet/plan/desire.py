@@ -186,11 +186,7 @@ def desire(draft: Draft, profile: Profile, catalogue: Mapping[str, Fix]) -> Desi
     if draft.held:
         return Desired()
     source = (
-        profile.driver.source
-        if profile.driver
-        else "amdgpu-dkms"
-        if "amdgpu-dkms" in snapshot.packages and "amdgpu-dkms" not in snapshot.state["packages"]
-        else "in-tree"
+        profile.driver.source if profile.driver else "amdgpu-dkms" if snapshot.had_amd_driver else "in-tree"
     )
     visible, mask = visible_gpus(draft, profile, fixes, gpus)
     host = Situation(

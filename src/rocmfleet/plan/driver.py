@@ -21,8 +21,7 @@ def secure_boot_obstacle(draft: Draft) -> tuple[str, str] | None:
 
 def plan_source(draft: Draft, desired: Desired, recipe: Driver | None) -> None:
     snapshot, wanted = draft.snapshot, desired.driver
-    theirs = "amdgpu-dkms" in snapshot.packages and "amdgpu-dkms" not in snapshot.state["packages"]
-    if wanted and wanted.source != "amdgpu-dkms" and theirs:
+    if wanted and wanted.source != "amdgpu-dkms" and snapshot.had_amd_driver:
         draft.refuse(
             f"The profile asks for the {wanted.source} driver, and amdgpu-dkms was installed before us.",
             "Uninstall it by hand.",

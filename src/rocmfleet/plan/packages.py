@@ -169,6 +169,12 @@ def plan(draft: Draft, desired: Desired, tools: list[str]) -> None:
             f"+{name}\n" for name in missing
         )
         new_driver = "amdgpu-dkms" in (*arriving, *missing)
+        if new_driver and snapshot.had_amd_driver:
+            # Were the new release not to build, only uninstalling it would leave apt clean.
+            draft.refuse(
+                f"amdgpu-dkms {have['amdgpu-dkms']} was installed before us, so its release is not changed.",
+                "Uninstall it by hand, or name its release.",
+            )
         undo = step(
             "packages.remove", manager=manager, wanted=[name for name in wanted if name != "amdgpu-dkms"]
         )

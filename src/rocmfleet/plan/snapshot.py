@@ -127,6 +127,11 @@ class Snapshot:
         return {name: version for name, version, status in rows if status == "installed"}
 
     @property
+    def had_amd_driver(self) -> bool:
+        """amdgpu-dkms is installed, and not by us."""
+        return "amdgpu-dkms" in self.packages and "amdgpu-dkms" not in self.state["packages"]
+
+    @property
     def unsettled_packages(self) -> list[str]:
         rows = (line.split() for line in self["packages"].splitlines())
         return [f"{name} ({status})" for name, _, status in rows if status not in SETTLED]
