@@ -66,11 +66,11 @@ def test_a_rebuild_that_hangs_or_fails_leaves_the_old_image_and_forbids_the_rebo
     boot, boot_id = fingerprint(host, "/boot"), host.run("cat /proc/sys/kernel/random/boot_id")
 
     assert phrase in fleet.apply(status=1).out
+    assert fleet.json("status", status=3).host["state"] == "changes-pending"
     assert phrase in fleet.json("rollout", "-y", status=1).out
 
     assert (fingerprint(host, "/boot"), host.run("cat /proc/sys/kernel/random/boot_id")) == (boot, boot_id)
     assert host.run("pgrep -f '^sleep 600' || true") == ""
-    assert fleet.json("status", status=3).host["state"] == "changes-pending"
 
 
 def test_hosts_that_accept_and_say_nothing_cost_one_timeout_in_all(lab, fleet):
@@ -150,7 +150,7 @@ def test_a_change_finishes_after_ctrl_c(fleet, host, program, arguments):
     with fleet.start(*arguments, program=program) as run:
         eventually(host.path("/run/paused").exists)
         run.send_signal(signal.SIGINT)
-        assert "Traceback" not in run.communicate()[1]
+        assert "Traceback" not in run.communicate(timeout=30)[1]
     assert run.returncode == 130
 
     host.run(f"rm /run/paused; flock {paths.LOCK} true")

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import time
 
@@ -104,17 +105,15 @@ class Bench:
             assert now in allowed, f"{path} is neither old nor new"
         assert "init\n" in host.run(f"flock -w 120 {paths.LOCK} lsinitramfs /boot/initrd.img-*")
         self.fleet.run(*arguments)
-        assert fingerprint(host) ^ end[0] <= self.kept_runtimes(fingerprint(host) | end[0], command)
+        assert settled(fingerprint(host), command) == settled(end[0], command)
         assert host.run("ls -A /boot | grep -c rocmfleet || true") == "0\n"
         return landed
 
-    @staticmethod
-    def kept_runtimes(lines, command):
-        return {
-            line
-            for line in lines
-            if paths.RUNTIMES + "/" in line and ".rocmfleet" not in line and command != "remove"
-        }
+
+def settled(lines, command):
+    """Without gpasswd's own backups and locks, and the runtimes that other generations keep."""
+    spare = r"/etc/(group|gshadow)[-+.]" + ("" if command == "remove" else "|/opt/rocmfleet/[0-9a-f]")
+    return {line for line in lines if not re.search(spare, line)}
 
 
 def run_trials(fleet, host, seed, landed_wanted):
@@ -133,6 +132,7 @@ def test_each_command_with_each_blow(fleet, host, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(3600)
 @pytest.mark.parametrize("seed", range(2, 11))
 def test_many_trials(fleet, host, seed):
     assert run_trials(fleet, host, seed, 24) == 24

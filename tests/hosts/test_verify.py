@@ -65,7 +65,7 @@ def test_a_loaded_module_with_no_gpu_node_fails(fleet, host):
 
 def test_firmware_versions_are_reported(fleet, host):
     host.run(
-        "printf '\\nPackage: firmware-amd-graphics\\nStatus: install ok installed\\nVersion: 20250410-2\\n' >> /var/lib/dpkg/status"
+        "printf 'Package: firmware-amd-graphics\\nStatus: install ok installed\\nVersion: 20250410-2\\n' >> /var/lib/dpkg/status"
     )
     fleet.profile()
     assert fleet.json("status").host["firmware"] == "firmware-amd-graphics 20250410-2"

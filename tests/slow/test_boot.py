@@ -6,7 +6,7 @@ from lab import vm as machines
 from tests.support import archives
 from tests.support.fleet import Fleet, fingerprint
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 LONG = 2400
 NORETRY = "cat /sys/module/amdgpu/parameters/noretry"
 SETTINGS = "module_options: {amdgpu: {noretry: 0}}\nkernel_args: [iommu=pt]\n"

@@ -2,7 +2,7 @@ import pytest
 
 from lab.images import TOOLS
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(7200)]
 
 # Out of the kernel's tree, the trace header has to be found beside the sources.
 PATCH = """\

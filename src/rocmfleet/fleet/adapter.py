@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 from pyinfra.api.inventory import Inventory
-from pyinfra.context import ctx_config
+from pyinfra.context import ctx_config, ctx_state
 from pyinfra_cli import cli
 
 from rocmfleet.fleet import inventory
@@ -57,7 +57,14 @@ def make_inventory(source: str, **keywords: Any) -> Inventory:
     return hosts
 
 
+def interrupted(*_: object) -> None:
+    """pyinfra would exit 0, and only once every host's operation had ended."""
+    if ctx_state.get().initialised:
+        ctx_state.get().pool.kill(block=False)
+    sys.exit(INTERRUPTED)
+
+
 def install() -> None:
     """Let `inventory` be a folder, check profiles before connecting, and refuse unknown host keys."""
     vars(cli)["make_inventory"] = make_inventory
-    signal.signal(signal.SIGINT, lambda *_: sys.exit(INTERRUPTED))
+    signal.signal(signal.SIGINT, interrupted)

@@ -63,15 +63,14 @@ class Rollout:
         schedule = waves.Schedule(
             {name: group_of(plan, self.goals[name]) for name, plan in plans.items()}, self.sizes, self.budget
         )
-        # Failures first: one host that fails a change outweighs none that has it, until the profile changes.
-        for name, plan in plans.items():
-            if plan.held == "rolled-back" and failed_before(plan):
-                schedule.record(name, "failed")
         for name, plan in plans.items():
             if not plan.held and is_proven(plan):
                 schedule.record(name, "proven")
             elif plan.held in ("", "deferred"):
                 schedule.waiting.append(name)
+        for name, plan in plans.items():
+            if plan.held == "rolled-back" and failed_before(plan):
+                schedule.record(name, "failed")
         # The best canary is free, and best of all one that an earlier run has begun with.
         schedule.waiting.sort(
             key=lambda name: (

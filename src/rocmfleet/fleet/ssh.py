@@ -18,6 +18,7 @@ from pyinfra.connectors.ssh import SSHConnector
 from pyinfra.connectors.sshuserclient import client, config
 
 KEEPALIVE_SECONDS = 15
+SYSTEM_KNOWN_HOSTS = "/etc/ssh/ssh_known_hosts"
 UNKNOWN_KEY = "Unknown host key"
 # A jump host's sshd starts to drop connections at ten that have not logged in yet.
 through_proxy = BoundedSemaphore(8)
@@ -39,7 +40,11 @@ def host_key_policy(setting: str | None) -> Any:
 def known_hosts(filenames: tuple[str, ...]) -> paramiko.HostKeys:
     """paramiko's own loader compares every pair of lines, and gives up at one that it cannot read."""
     keys = paramiko.HostKeys()
-    texts = (Path(name).read_text(errors="replace") for name in filenames if Path(name).is_file())
+    texts = (
+        Path(name).read_text(errors="replace")
+        for name in (*filenames, SYSTEM_KNOWN_HOSTS)
+        if Path(name).is_file()
+    )
     rows = [line.split() for text in texts for line in text.splitlines()]
     revoked = {row[3] for row in rows if row[:1] == ["@revoked"] and len(row) > 3}
     for row in rows:

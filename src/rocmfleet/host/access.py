@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import grp
 import os
 
 from rocmfleet.host import files
 from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run
-from rocmfleet.host.probe import names, read_bytes, user
+from rocmfleet.host.probe import names, read_bytes
+from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,9 +28,10 @@ def membership(state: State, name: str, group: str, member: bool) -> None:
         store.record(state, "joined", f"{name}:{group}")
         run("gpasswd", "--add", name, group)
     else:
-        if "!" + group not in user(name).split():
-            # It fails for an account that has been deleted since, which is as good.
-            attempt("gpasswd", "--delete", name, group)
+        # It also fails for someone who has left the group or the host since, which is as good.
+        refusal = attempt("gpasswd", "--delete", name, group).errors
+        if name in grp.getgrnam(group).gr_mem:
+            raise HostError(f"{name} could not be taken out of {group}: {refusal.strip()}")
         store.forget(state, "joined", f"{name}:{group}")
     for path, data in backups.items():
         if data is None:

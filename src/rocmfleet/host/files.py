@@ -6,7 +6,7 @@ import contextlib
 import os
 import stat
 
-from rocmfleet.host.wire import HostError, beat
+from rocmfleet.host.wire import HostError, beat, only_root_writes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,15 +18,12 @@ def require_trusted(folder: str) -> None:
     for start in {folder, os.path.realpath(folder)}:
         path = start
         while path != "/":
-            if os.path.exists(path):
-                info = os.stat(path)
-                group_writes = info.st_mode & stat.S_IWGRP and info.st_gid
-                if info.st_uid or group_writes or info.st_mode & stat.S_IWOTH:
-                    raise HostError(
-                        f"{path} can be written by a user other than root.",
-                        f"Run `chown root: {path}; chmod go-w {path}` on the host.",
-                        "refused",
-                    )
+            if os.path.exists(path) and not only_root_writes(path):
+                raise HostError(
+                    f"{path} can be written by a user other than root.",
+                    f"Run `chown root: {path}; chmod go-w {path}` on the host.",
+                    "refused",
+                )
             path = os.path.dirname(path)
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from typing import IO, Any
 
 PR_SET_CHILD_SUBREAPER = 36
+LOGIN_SECONDS = 30
 KEPT_OUTPUT = 256 << 10
 LOG_WORDS = ("amdgpu", "kfd", "amdkcl", "[drm")
 
@@ -48,7 +49,8 @@ def become(user: pwd.struct_passwd) -> None:
 def login_environment(user: pwd.struct_passwd) -> dict[str, str]:
     """Through PAM and the user's own shell, as at a console."""
     shell = ("--shell", "/bin/sh") if user.pw_shell.endswith(("nologin", "false")) else ()
-    output = attempt("su", "--login", *shell, user.pw_name, "-c", "printf '\\0'; env -0").output
+    command = ["su", "--login", *shell, user.pw_name, "-c", "printf '\\0'; env -0"]
+    output = run_as(pwd.getpwuid(0), dict(os.environ), command, LOGIN_SECONDS)["output"]
     return dict(entry.partition("=")[::2] for entry in output.split("\0")[1:] if entry)
 
 

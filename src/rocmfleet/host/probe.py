@@ -8,7 +8,7 @@ from __future__ import annotations
 import os
 
 from rocmfleet.host import paths
-from rocmfleet.host.wire import SEARCH_PATH, resolve
+from rocmfleet.host.wire import resolve
 
 COSTLY = {
     "image": "initramfs.describe",
@@ -88,7 +88,7 @@ def signature(path: str) -> str:
 
 
 def which(tool: str) -> str:
-    found = (folder + "/" + tool for folder in SEARCH_PATH.split(":"))
+    found = (folder + "/" + tool for folder in os.environ["PATH"].split(":"))
     return next((path for path in found if os.access(path, os.X_OK)), "")
 
 

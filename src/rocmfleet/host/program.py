@@ -10,7 +10,8 @@ from rocmfleet.host.wire import peer
 
 ENTRY = """\
 import sys
-from rocmfleet.host.wire import resolve
+from rocmfleet.host.wire import clean_environment, resolve
+clean_environment()
 resolve(sys.argv[1])(*sys.argv[2:])
 """
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
+import pwd
 import re
 
 from rocmfleet.host import files, paths
@@ -72,7 +74,11 @@ def require_fit(_: State, name: str, rocm: str) -> None:
         )
     search = [f"{prefix}/{folder}" for folder in LIBRARY_FOLDERS]
     env = {**os.environ, "LD_LIBRARY_PATH": ":".join([*search, "/opt/rocm/lib", "/opt/rocm/core/lib"])}
-    outcome = attempt("ldd", *sorted({os.path.realpath(path) for path in libraries(prefix)}), env=env)
+    # Not as root: a hand-made /opt/rocm often belongs to whoever built it.
+    nobody = functools.partial(resolve("jobs.become"), pwd.getpwnam("nobody"))
+    outcome = attempt(
+        "ldd", *sorted({os.path.realpath(path) for path in libraries(prefix)}), env=env, preexec_fn=nobody
+    )
     for line in (outcome.errors + outcome.output).splitlines():
         if "not found" in line or "not a dynamic executable" in line:
             raise refusal(

@@ -116,13 +116,25 @@ def explain(error: Exception) -> HostError:
     return HostError(f"Unexpected {error!r} on the host.", "Please report this as a bug.")
 
 
+def only_root_writes(path: str) -> bool:
+    info = os.stat(path)
+    return not (info.st_uid or info.st_mode & 0o002 or (info.st_mode & 0o020 and info.st_gid))
+
+
+def clean_environment() -> None:
+    """Older Debian lets the group staff write to /usr/local; root runs nothing from there then."""
+    folders = [one for one in SEARCH_PATH.split(":") if os.path.isdir(one)]
+    trusted = [one for one in folders if only_root_writes(one) and only_root_writes(one + "/..")]
+    os.environ.clear()
+    os.environ.update(PATH=":".join(trusted), LC_ALL="C", HOME="/root", DEBIAN_FRONTEND="noninteractive")
+    os.umask(0o022)
+    os.chdir("/")
+
+
 def serve(sources: dict[str, str]) -> None:
     peer.sources, peer.listening = sources, True
     sys.meta_path.insert(0, peer)
-    os.environ.clear()
-    os.environ.update(PATH=SEARCH_PATH, LC_ALL="C", HOME="/root", DEBIAN_FRONTEND="noninteractive")
-    os.umask(0o022)
-    os.chdir("/")
+    clean_environment()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Both streams reach the control machine as one.
     while peer.listening:
         try:

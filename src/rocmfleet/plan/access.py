@@ -16,7 +16,7 @@ class Access:
 
 
 def survey(draft: Draft, desired: Desired) -> Access:
-    joining, gids = [], set()
+    joining, gids, state = [], set(), draft.snapshot.state
     for name in desired.users:
         answer = draft.ask("user " + name)
         if answer == "":
@@ -28,6 +28,12 @@ def survey(draft: Draft, desired: Desired) -> Access:
         kind, _, gid, *groups = answer.split()
         lacking = [group[1:] for group in groups if group.startswith("!")]
         if kind == "local":
+            # gpasswd writes two files, so one that was cut off is run again.
+            lacking += [
+                one
+                for one in groups
+                if f"group {one}" in state["unfinished"] and f"{name}:{one}" in state["joined"]
+            ]
             joining += [(name, group) for group in lacking]
         elif "render" not in groups:
             gids.add(int(gid))

@@ -152,7 +152,7 @@ def plan_trial(draft: Draft, desired: Desired, dropped: list[str], *, new_driver
     draft.changes.append(Change(TRIAL, "arm", diff, arm, first=True))
     draft.follow_up(
         "update-grub",
-        stale=not draft.owes("update-grub") and not any(one.target == "update-grub" for one in draft.changes),
+        stale=not snapshot.state["trial"],
     )
     if not running or snapshot.state["trial"]:
         return 0

@@ -64,5 +64,5 @@ class Draft:
         return follow_up in self.snapshot.state["owed"] or follow_up in planned
 
     def follow_up(self, name: str, *, stale: bool = False, boot: bool = False) -> None:
-        if stale or self.owes(name):
+        if (stale or self.owes(name)) and all(change.target != name for change in self.changes):
             self.changes.append(Change(name, "run", step=step("transaction.follow_up", name=name), boot=boot))

@@ -158,10 +158,10 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
 
 def with_record(plan: Plan) -> Plan:
     """Where no file differs, the host's own record may still have to change."""
-    snapshot, state = plan.snapshot, plan.snapshot.state
+    state = plan.snapshot.state
     moved = isinstance(plan.goal, Rollback) and plan.goal.to != state["current"]
     forgetting = isinstance(plan.goal, Remove) and (
-        state["current"] or (snapshot["runtimes"] and not state["trial"])
+        state["current"] or (state["generations"] and not state["trial"])
     )
     if not plan.changes and (not plan.applied or moved or forgetting):
         return replace(
@@ -188,6 +188,11 @@ def plan(goal: Goal, snapshot: Snapshot) -> Plan:
             "The trial boot of generation {generation} failed, and the host went back: {why}.".format(
                 **state["fallback"]
             )
+        )
+    if why := state["trial"].get("why"):
+        draft.warn(
+            f"This trial boot has failed: {why}.",
+            "The host goes back to its last good settings once nobody is logged in.",
         )
     if draft.held or draft.questions:
         return Plan(goal, snapshot, tuple(draft.findings), tuple(draft.questions), draft.held, desired, key)
