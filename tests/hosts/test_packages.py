@@ -124,6 +124,11 @@ def test_a_patched_module_is_installed_and_rolled_back(fleet, host):
     assert host.run(MODINFO) == "patched\n"
     assert "updates/dkms" in host.run(in_image)
     fleet.assert_converged()
+    # What a new kernel's package runs.
+    host.run(
+        "kernel=$(ls /lib/modules); dkms uninstall $(dkms status | cut -d, -f1) -k $kernel; dkms autoinstall -k $kernel"
+    )
+    assert host.run(MODINFO) == "patched\n"
 
     fleet.profile(archives.driver(fleet, "#error on purpose"))
     assert "#error on purpose" in fleet.apply(status=1).out

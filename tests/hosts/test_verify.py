@@ -90,3 +90,16 @@ def test_a_soak_survives_a_dropped_connection_and_a_killed_run(fleet, host):
     assert checks["command count"]["detail"] == f"exit status 0 ({rounds()} rounds)"
     assert checks["soak memory"]["result"] == "passed"
     assert host.run("ls /run | grep soak || true") == ""
+
+
+def test_a_users_interpreter_is_not_run_by_the_administrator(fleet, host):
+    host.run("cd /home/student1; printf '#!/bin/sh\\nid -un; exit 1' > python; chmod 755 python .")
+    fleet.profile("checks: {python: /home/student1/python, workloads: [tensors]}")
+    assert "exit status 1: student1" in fleet.run("verify", status=1).out
+
+
+def test_a_refused_host_still_reports_its_kernel_log(fleet, host):
+    host.run("echo 'amdgpu: Fatal error during GPU init' >> /run/lab/kernel.log")
+    fleet.profile(gpu="rdna4")
+    result = fleet.json("verify", status=1)
+    assert (result.host["state"], result.checks["kernel log"]) == ("refused", "failed")

@@ -16,7 +16,7 @@ from rocmfleet.profile.library import Library
 KERNEL = "6.12.1-amd64"
 NOWHERE = Path(tempfile.gettempdir()) / "no-such-fleet"
 ANSWERS = {
-    "modinfo": "\nnoretry:int\nmtype_local:int\nvm_fragment_size:int\nppfeaturemask:hexint\npages_limit:ulong\n",
+    "modinfo": "\nnoretry:int\nmtype_local:int\nvm_fragment_size:int\nppfeaturemask:hexint\ngpu_recovery:int\npages_limit:ulong\n",
     "image": json.dumps({"signature": "1:50000000:3:3", "whole": True, "files": {}, "driver": ""}),
     "space": str(10 << 30),
     "grub": '{"obstacle": "", "links": true}',

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from rocmfleet.host import parameters, paths, state
-from rocmfleet.plan import bootmenu, readiness
+from rocmfleet.plan import bootmenu, planner, readiness
 from rocmfleet.plan.desired import Desired
+from rocmfleet.plan.goals import Rollback
 from rocmfleet.plan.snapshot import Snapshot
 from tests.support.fleet import ROOT
 from tests.support.planning import KERNEL, host, kernel_fact, plan, said
@@ -162,3 +163,37 @@ def test_host_state_of_format_1_opens_whole():
     assert {key: state.parse(text)[key] for key in stored} == stored
     for generation in Snapshot({"state": text}).state["generations"].values():
         assert Desired.from_data(generation["desired"]).data == generation["desired"]
+
+
+def test_a_release_that_drops_a_gpu_is_reported_before_it_is_installed():
+    assert "kernels" not in said(plan("rocm: {version: 6.3.3, source: amd}", host("gfx906")))
+    assert "not known to have kernels for gfx906" in said(
+        plan("rocm: {version: 6.4.0, source: amd}", host("gfx906"))
+    )
+
+
+def test_a_per_node_override_follows_the_topology():
+    before = host("gfx1200", "gfx1032", rocm="6.4.0")
+    after = before | {"kfd 1": before["kfd 2"], "kfd 2": before["kfd 1"]}
+    suffixes = [
+        name[-2:] for facts in (before, after) for name in plan("fixes: [gfx-override]", facts).desired.env
+    ]
+    assert suffixes == ["_2", "_1"]
+
+
+def test_a_service_waits_for_the_gpu():
+    (drop_in, _) = plan("services: [ollama]", host("gfx1031")).changes
+    assert "+ExecStartPre=-/usr/bin/timeout 30" in drop_in.diff and "simd_count" in drop_in.diff
+
+
+@pytest.mark.parametrize(("unfinished", "generation"), [([], 1), (["/etc/environment"], 2)])
+def test_an_interrupted_rollback_is_finished_not_repeated(unfinished, generation):
+    kept = {str(n): {"parent": n - 1, "key": "", "desired": {}, "profile": {}} for n in (1, 2, 3)}
+    noted = {
+        "current": 2,
+        "generations": kept,
+        "unfinished": unfinished,
+        "history": [{"what": "rollback: x"}],
+    }
+    facts = host("gfx1031") | {"state": json.dumps(state.empty() | noted)}
+    assert planner.plan(Rollback(), Snapshot(facts)).goal.to == generation

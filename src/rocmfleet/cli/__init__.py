@@ -1,5 +1,6 @@
 """The `rocmfleet` command. It only declares; each command loads what it needs when it runs."""
 
+import gc
 import os
 import re
 import signal
@@ -74,13 +75,37 @@ def interrupted(*_: object) -> None:
     sys.exit(INTERRUPTED)
 
 
+def load_pyinfra() -> None:
+    """As its own command does, less a fifth of a second that serves nothing."""
+    from importlib import metadata
+
+    # gevent scans every installed package for plug-ins, thirty times over; once will do.
+    scan = metadata.entry_points
+    vars(metadata)["entry_points"] = scan().select
+    import_module("pyinfra_cli")  # It patches the standard library for gevent, so it goes first.
+    vars(metadata)["entry_points"] = scan
+    # paramiko loads this if it can, for a feature that pyinfra replaces.
+    sys.modules["invoke"] = None  # type: ignore[assignment]
+    import_module("paramiko")
+    del sys.modules["invoke"]
+
+
+def load(function: str, *, connects: bool) -> Any:
+    """Start-up is half of a run on 20 hosts, and a fifth of that would go on collecting garbage."""
+    gc.disable()
+    if connects:
+        load_pyinfra()
+    module, _, name = function.partition(".")
+    command = getattr(import_module(f"rocmfleet.cli.{module}"), name)
+    gc.freeze()
+    gc.enable()
+    return command
+
+
 def run(function: str, given: dict[str, Any], *, connects: bool = True) -> None:
     signal.signal(signal.SIGINT, interrupted)
-    if connects:
-        import_module("pyinfra_cli")  # It patches the standard library for gevent, so it goes first.
-    module, _, name = function.partition(".")
     try:
-        status = getattr(import_module(f"rocmfleet.cli.{module}"), name)(**given)
+        status = load(function, connects=connects)(**given)
     except InputError as error:
         click.secho(plain(str(error)), fg="red", err=True)
         if given.get("as_json"):
@@ -88,6 +113,7 @@ def run(function: str, given: dict[str, Any], *, connects: bool = True) -> None:
 
             click.echo(json.dumps({"hosts": {}, "problems": [vars(problem) for problem in error.problems]}))
         status = BAD_INPUT
+    gc.freeze()  # Or the exit would walk every object first.
     sys.exit(status)
 
 

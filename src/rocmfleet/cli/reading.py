@@ -74,14 +74,7 @@ def status(limits: Limits, save: Path | None, **outputs: Any) -> int:
 def verify(limits: Limits, soak: float, **outputs: Any) -> int:
     run, output = Run(limits), Output(**outputs)
     goals = run.goals()
-
-    def prove(session: Session) -> HostReport:
-        found = session.plan(goals[session.name])
-        return report_of(
-            session.name, found, verification.verify(session, found, goals[session.name].profile, soak)
-        )
-
-    reports = run.visit(prove)
+    reports = run.visit(lambda session: verification.prove(session, goals[session.name], soak))
     return output.finish(
         reports, terminal.matrix(reports), terminal.remarks(reports, UNSETTLED), judging=True
     )

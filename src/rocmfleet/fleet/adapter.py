@@ -1,5 +1,7 @@
 """What a fleet folder's config.py adds to the `pyinfra` command."""
 
+import atexit
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -66,5 +68,7 @@ def interrupted(*_: object) -> None:
 
 def install() -> None:
     """Let `inventory` be a folder, check profiles before connecting, and refuse unknown host keys."""
+    gc.freeze()  # What is loaded by now stays, so the collector need not walk it again and again.
+    atexit.register(gc.freeze)
     vars(cli)["make_inventory"] = make_inventory
     signal.signal(signal.SIGINT, interrupted)

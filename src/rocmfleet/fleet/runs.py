@@ -33,7 +33,7 @@ def across(
 ) -> dict[str, HostReport]:
     def one(session: Session) -> HostReport:
         session.connection.progress = lambda text: display.stage(session.name, text)
-        report = guarded(session.name, lambda: work(session), lambda: session.facts)
+        report = guarded(session.name, lambda: work(session), lambda: session.facts or session.last_seen)
         display.done(session.name, report.state)
         return report
 

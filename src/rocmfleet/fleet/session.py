@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import socket
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +27,7 @@ Answerer = Callable[[Sequence[str]], Mapping[str, str]]
 
 @cache
 def who() -> str:
-    return f"{getpass.getuser()}@{socket.gethostname()}"
+    return f"{os.environ.get('SUDO_USER') or getpass.getuser()}@{socket.gethostname()}"
 
 
 def settle(goal: Goal, facts: dict[str, str], store: Store, ask_host: Answerer | None) -> Plan:
@@ -102,6 +103,8 @@ class Session:
         self.name, self.store = host.name, store
         self.connection = Connection(host)
         self.facts: dict[str, str] = {}
+        self.last_seen: dict[str, str] = {}
+        """What to describe the host by, if a change fails and leaves nothing known."""
         self.changed_since_login = False
 
     def ask(self, questions: Sequence[str]) -> dict[str, str]:
@@ -121,7 +124,7 @@ class Session:
         """Carry a plan out, and answer with what a fresh look leaves to do."""
         if not plan.has_work:
             return plan
-        self.facts, self.changed_since_login = {}, True
+        self.last_seen, self.facts, self.changed_since_login = self.facts, {}, True
         extras = {
             "limits": inventory.limits_of(self.connection.host),
             "probe": probe_for(plan.goal),

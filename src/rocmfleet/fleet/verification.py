@@ -1,11 +1,14 @@
 """`verify` for one host."""
 
 import json
+from dataclasses import replace
 
 from rocmfleet.fleet.session import Session
+from rocmfleet.plan.goals import Apply, Rollback
 from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.results import Check, Finding
 from rocmfleet.profile.model import Profile
+from rocmfleet.report.model import HostReport, report_of
 from rocmfleet.verify import installation, workloads
 
 
@@ -34,3 +37,14 @@ def verify(session: Session, plan: Plan, profile: Profile, soak: float = 0) -> l
     question = installation.question(plan, profile)
     found = installation.judge(plan, json.loads(session.ask([question])[question]))
     return [*found, *computing(session, plan, profile, soak)]
+
+
+def prove(session: Session, goal: Apply, soak: float = 0) -> HostReport:
+    plan = session.plan(goal)
+    if not plan.held:
+        return report_of(session.name, plan, verify(session, plan, goal.profile, soak))
+    # A host that will not take its profile is verified at the generation that it has.
+    present = session.plan(Rollback(plan.snapshot.state["current"]))
+    found = report_of(session.name, present, verify(session, present, goal.profile, soak))
+    state = found.state if (plan.held, found.state) == ("deferred", "failed") else plan.held
+    return replace(found, state=state, profile=goal.profile.name, findings=(*plan.findings, *found.findings))

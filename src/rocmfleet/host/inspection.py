@@ -63,9 +63,15 @@ def runtime_facts(user: pwd.struct_passwd, env: dict[str, str], source: str) -> 
     }
 
 
+def import_torch(environment: str, source: str) -> dict[str, Any]:
+    python = environment + "/bin/python"
+    user = jobs.account("", python)
+    return jobs.run_as(user, jobs.login_environment(user), [python, "-B", "-", "torch"], 300, source)
+
+
 def describe(request: str) -> str:
     wanted = json.loads(request)
-    user = jobs.account(wanted["user"])
+    user = jobs.account(wanted["user"], "/opt/rocm/bin/rocminfo")
     env, ssh = jobs.login_environment(user), occupancy.ssh_environment()
     facts: dict[str, Any] = {
         "user": user.pw_name,
@@ -76,10 +82,7 @@ def describe(request: str) -> str:
     }
     if wanted["maps"] and os.path.isdir(paths.RUNTIME):
         facts["runtime"] = runtime_facts(user, ssh or env, wanted["maps"])
-        facts["pythons"] = {
-            path: jobs.run_as(user, env, [path + "/bin/python", "-", "torch"], 300, wanted["maps"])
-            for path in wanted["pythons"]
-        }
+        facts["pythons"] = {path: import_torch(path, wanted["maps"]) for path in wanted["pythons"]}
     rocminfo, hipcc = find_tool("rocminfo", env), find_tool("hipcc", env)
     if rocminfo:
         facts["rocminfo"] = jobs.run_as(user, env, [rocminfo], wanted["seconds"])

@@ -27,13 +27,24 @@ KEPT_OUTPUT = 256 << 10
 LOG_WORDS = ("amdgpu", "kfd", "amdkcl", "[drm")
 
 
-def account(name: str) -> pwd.struct_passwd:
-    """The named user; by default whoever logged in, unless that is root."""
-    login = pwd.getpwuid(occupancy.login_uid())
+def owner_of(program: str) -> int:
+    """The first user but root who could replace it or a folder above it; 0 if there is none."""
+    for start in (program, os.path.realpath(program)):
+        path = start
+        while len(path) > 1:
+            if os.path.lexists(path) and os.lstat(path).st_uid:
+                return os.lstat(path).st_uid
+            path = os.path.dirname(path)
+    return 0
+
+
+def account(name: str, program: str) -> pwd.struct_passwd:
+    """The named user, or else the program's owner: whoever logged in can use sudo, and so comes last."""
+    uid = owner_of(program) or occupancy.login_uid()
     try:
-        return pwd.getpwnam(name or (login.pw_name if login.pw_uid else "nobody"))
+        return pwd.getpwnam(name) if name else pwd.getpwuid(uid) if uid else pwd.getpwnam("nobody")
     except KeyError:
-        raise HostError(f"There is no user {name}.", "Correct `checks.user`.") from None
+        raise HostError(f"There is no user {name or uid} to run {program}.", "Set `checks.user`.") from None
 
 
 def become(user: pwd.struct_passwd) -> None:
@@ -125,7 +136,7 @@ def run_as(
 
 
 def one_round(request: dict[str, Any]) -> dict[str, Any]:
-    user = account(request["user"])
+    user = account(request["user"], request["python"])
     env = login_environment(user)
     before, results = kernel_log(), {}
     for job in request["jobs"]:

@@ -61,7 +61,7 @@ def running() -> bool:
 
 def start(request: dict[str, Any]) -> dict[str, str]:
     """The same soak, begun earlier and not yet collected, is joined instead."""
-    user = jobs.account(request["user"]).pw_name
+    user = jobs.account(request["user"], request["python"]).pw_name
     text = json.dumps({**request, "user": user}, sort_keys=True)
     if read(REQUEST) == text and (running() or os.path.exists(DONE)):
         return {}

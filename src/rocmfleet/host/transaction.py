@@ -6,7 +6,7 @@ import os
 
 from rocmfleet.host import files, paths
 from rocmfleet.host import state as store
-from rocmfleet.host.probe import boot_id, names, which
+from rocmfleet.host.probe import boot_id, kernels, names, which
 from rocmfleet.host.wire import HostError, peer, progress, resolve
 
 TYPE_CHECKING = False
@@ -84,6 +84,8 @@ def tidy(state: State) -> None:
             os.rmdir(path)
         if not os.path.lexists(path):
             store.forget(state, "made", path)
+    installed = kernels()
+    state["images"] = {kernel: held for kernel, held in state["images"].items() if kernel in installed}
     state["unfinished"] = []
 
 

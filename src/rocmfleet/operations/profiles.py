@@ -8,7 +8,7 @@ from rocmfleet.fleet import inventory, verification
 from rocmfleet.fleet.session import Session
 from rocmfleet.operations.bridge import Commands, amend, converge, current_visit, folder_for
 from rocmfleet.plan.goals import Apply
-from rocmfleet.report.model import BAD_STATES, HostReport, report_of
+from rocmfleet.report.model import BAD_STATES
 
 
 def goal_for(session: Session, profile: str | None, *, retry: bool = False) -> Apply:
@@ -40,15 +40,8 @@ def fixes(names: Sequence[str], accept_risk: Sequence[str] | None = None) -> Com
 def verify(profile: str | None = None) -> Commands:
     """Fail the host if a check of `rocmfleet verify` fails. A dry run checks nothing."""
     visit = current_visit()
-    session = visit.session
-
-    def prove() -> HostReport:
-        goal = goal_for(session, profile)
-        plan = session.plan(goal)
-        return report_of(session.name, plan, verification.verify(session, plan, goal.profile))
-
     if visit.host.state.is_executing:
-        report = visit.attempt(prove)
+        report = visit.attempt(lambda: verification.prove(visit.session, goal_for(visit.session, profile)))
         visit.tell(report)
         if report.state in BAD_STATES:
             yield from visit.fail()

@@ -1,6 +1,7 @@
 """The mechanism for the kernel module: in-tree, AMD's DKMS package, or a patched tree."""
 
 from rocmfleet.host import paths
+from rocmfleet.plan import packages
 from rocmfleet.plan.desired import Desired
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.results import Change, step
@@ -49,35 +50,37 @@ def plan_source(draft: Draft, desired: Desired, recipe: Driver | None) -> None:
         )
 
 
-def plan(draft: Draft, desired: Desired, recipe: Driver | None) -> bool:
-    """Say whether the module changes."""
+def plan_patched(draft: Draft, desired: Desired, recipe: Driver | None) -> None:
     snapshot, name = draft.snapshot, desired.driver.name if desired.driver else ""
-    by_package = any(change.boot for change in draft.changes if change.target == "packages")
     plan_source(draft, desired, recipe)
     draft.own(paths.DKMS_FORCE, paths.DKMS_NAME + "\n" if name else None)
     behind = [one for one in snapshot.kernels.values() if one.patched != name or (name and not one.uses_dkms)]
-    resumed = TARGET in snapshot.state["unfinished"]
-    if behind or resumed:
-        if name:
-            draft.changes.append(
-                Change(f"{paths.DKMS_NAME}/{name}", "build", step=step("driver.build", name=name))
-            )
-        running = snapshot.kernels.get(snapshot.running)
-        choose, undo = (
-            step("driver.choose", name=one or None) for one in (name, running and running.patched)
+    if not behind and TARGET not in snapshot.state["unfinished"]:
+        return
+    if name:
+        draft.changes.append(
+            Change(f"{paths.DKMS_NAME}/{name}", "build", step=step("driver.build", name=name))
         )
-        diff = "".join(
-            f"-{one.version}: {one.patched or 'stock'}\n+{one.version}: {name or 'stock'}\n" for one in behind
-        )
-        draft.changes.append(Change(TARGET, "install" if name else "restore", diff, choose, undo, boot=True))
-    changing = bool(behind) or resumed or by_package
-    if (
-        changing
-        and desired.driver
-        and desired.driver.source != "in-tree"
-        and (obstacle := secure_boot_obstacle(draft))
-    ):
+    running = snapshot.kernels.get(snapshot.running)
+    choose, undo = (step("driver.choose", name=one or None) for one in (name, running and running.patched))
+    diff = "".join(
+        f"-{one.version}: {one.patched or 'stock'}\n+{one.version}: {name or 'stock'}\n" for one in behind
+    )
+    draft.changes.append(Change(TARGET, "install" if name else "restore", diff, choose, undo, boot=True))
+
+
+def plan(draft: Draft, desired: Desired, recipe: Driver | None, tools: list[str]) -> bool:
+    """Plan the module together with the packages, and say whether the module changes."""
+    source = desired.driver.source if desired.driver else "in-tree"
+    # DKMS has to be there before a patched module comes, and still there when it goes.
+    if source != "patched":
+        plan_patched(draft, desired, recipe)
+    packages.plan(draft, desired, tools)
+    if source == "patched":
+        plan_patched(draft, desired, recipe)
+    changing = any(change.boot for change in draft.changes)
+    if changing and source != "in-tree" and (obstacle := secure_boot_obstacle(draft)):
         draft.refuse(*obstacle)
-    if desired.driver and desired.driver.source == "amdgpu-dkms" and by_package:
-        draft.changes.append(Change(TARGET, "", step=step("driver.require_packaged")))
+    if changing and source == "amdgpu-dkms":
+        draft.changes.append(Change("amdgpu-dkms", "", step=step("driver.require_packaged")))
     return changing

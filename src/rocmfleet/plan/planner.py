@@ -8,12 +8,10 @@ from rocmfleet.plan import (
     access,
     adoption,
     boot,
-    devices,
     driver,
     environment,
     images,
-    overrides,
-    packages,
+    libraries,
     render,
     runtime,
 )
@@ -81,18 +79,6 @@ def earlier_generation(draft: Draft, goal: Rollback) -> int:
     return int(number)
 
 
-def check_libraries(draft: Draft, desired: Desired) -> None:
-    found = draft.snapshot.rocm
-    if not found or not found.blas_targets or any(change.target == "packages" for change in draft.changes):
-        return
-    for gpu in devices.visible([gpu for gpu in draft.snapshot.gpus if gpu.for_compute], desired.env):
-        target = overrides.effective_target(gpu, desired.env, found.version)
-        if target not in found.blas_targets:
-            helps = overrides.SUBSTITUTES.get(gpu.gfx) in found.blas_targets
-            hint = "Use the fix `gfx-override`." if helps else "Choose a release that supports this GPU."
-            draft.warn(f"The rocBLAS of ROCm {found.version} has no kernels for {target}.", hint)
-
-
 def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     """The order is such that a host cut off after any step still boots."""
     snapshot, state = draft.snapshot, draft.snapshot.state
@@ -101,10 +87,9 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     people = access.survey(draft, desired)
     if not people.gids:
         access.plan(draft, desired, people)  # While setfacl is still installed.
-    packages.plan(draft, desired, access.tools(draft, people))
+    new_driver = driver.plan(draft, desired, profile.driver if profile else None, access.tools(draft, people))
     if people.gids:
         access.plan(draft, desired, people)
-    new_driver = driver.plan(draft, desired, profile.driver if profile else None)
     runtime.plan(draft, desired, rocm, offered=profile is not None)
     remaining = adoption.plan(draft, desired)
     environment.plan(draft, desired, remaining)
@@ -135,7 +120,7 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     blacklists = adoption.blacklists(draft, desired, remaining)
     if profile:
         adoption.stray_variables(draft, desired, remaining)
-        check_libraries(draft, desired)
+        libraries.check(draft, desired)
     plan = Plan(
         *(
             goal,

@@ -39,7 +39,7 @@ def request(plan: Plan, checks: Checks) -> dict[str, Any]:
         {"name": COMMAND + name, "command": ["sh", "-c", text], "source": ""}
         for name, text in checks.commands.items()
     ]
-    return {"user": checks.user, "seconds": checks.timeout, "jobs": jobs}
+    return {"user": checks.user, "python": checks.python, "seconds": checks.timeout, "jobs": jobs}
 
 
 def measured(name: str, result: Mapping[str, Any], adviser: Adviser) -> Check:

@@ -1,0 +1,39 @@
+"""Whether a ROCm release has math kernels for the GPUs that programs will see."""
+
+from rocmfleet.fixes.fix import within
+from rocmfleet.plan import devices, overrides, repositories
+from rocmfleet.plan.desired import Desired
+from rocmfleet.plan.draft import Draft
+
+# What AMD's classic rocBLAS packages are reported to hold. It serves only until they are installed.
+EXPECTED = {
+    **dict.fromkeys(("gfx908", "gfx90a", "gfx1030"), ""),
+    **dict.fromkeys(("gfx900", "gfx906"), "<6.4"),
+    **dict.fromkeys(("gfx1100", "gfx1101", "gfx1102"), ">=5.5"),
+    **dict.fromkeys(("gfx1010", "gfx1012"), ">=6.2"),
+    **dict.fromkeys(("gfx1200", "gfx1201"), ">=6.4"),
+    **dict.fromkeys(("gfx1150", "gfx1151"), ">=6.4.4"),
+    "gfx942": ">=6.0",
+    "gfx950": ">=7.0",
+}
+
+
+def check(draft: Draft, desired: Desired) -> None:
+    found, coming = draft.snapshot.rocm, desired.rocm
+    if not any(change.target == "packages" for change in draft.changes):
+        version, known, verb = (
+            found.version if found else "",
+            found.blas_targets if found else frozenset(),
+            "has no",
+        )
+    elif coming and coming.source == "amd" and not repositories.is_core(coming.version):
+        known = frozenset(target for target, releases in EXPECTED.items() if within(coming.version, releases))
+        version, verb = coming.version, "is not known to have"
+    else:
+        return
+    for gpu in devices.visible([gpu for gpu in draft.snapshot.gpus if gpu.for_compute], desired.env):
+        target = overrides.effective_target(gpu, desired.env, version)
+        if known and target not in known:
+            helps = overrides.SUBSTITUTES.get(gpu.gfx) in known
+            hint = "Use the fix `gfx-override`." if helps else "Choose a release that supports this GPU."
+            draft.warn(f"The rocBLAS of ROCm {version} {verb} kernels for {target}.", hint)
