@@ -64,7 +64,8 @@ class Job:
     def set_stage(self, stage: str) -> None:
         self.env["STAGE"] = stage
         self.fleet.profile(
-            f"fixes: [gfx-override]\nmodule_options: {{amdgpu: {{noretry: 0}}}}\nusers: [admin]\nenv: {{STAGE: {stage}}}\n{self.runtime}"
+            f"fixes: [gfx-override]\nmodule_options: {{amdgpu: {{noretry: 0}}}}\nusers: "
+            f"[admin]\nenv: {{STAGE: {stage}}}\n{self.runtime}"
         )
 
     def ansible(self, *, mitogen: bool) -> Run:
@@ -109,7 +110,10 @@ class Job:
             ]
             return timed(command, root / "peers", self.env, [0])
         if tool == SSH:
-            each = f"for host; do ssh -n -F {config} -o KexAlgorithms=curve25519-sha256 $host sudo true & done; wait"
+            each = (
+                f"for host; do ssh -n -F {config} -o KexAlgorithms=curve25519-sha256 $host sudo true "
+                "& done; wait"
+            )
             return timed(["sh", "-c", each, "sh", *self.hosts], root, self.env, [0])
         program, *words = {
             "pyinfra deploy.py": "pyinfra -y inventory deploy.py",

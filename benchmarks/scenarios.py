@@ -34,7 +34,8 @@ def fresh(lab: Lab, root: Path, count: int, *, rebuilt: bool = True) -> Job:
         # Only a first apply rebuilds. Where that is not timed, a small image gets the hosts there sooner.
         for host in hosts:
             host.run(
-                "rm /usr/share/initramfs-tools/hooks/[!k]*; echo COMPRESSLEVEL=1 > /etc/initramfs-tools/conf.d/quick"
+                "rm /usr/share/initramfs-tools/hooks/[!k]*; "
+                "echo COMPRESSLEVEL=1 > /etc/initramfs-tools/conf.d/quick"
             )
     return Job(root, lab.ssh_config, [host.name for host in hosts])
 

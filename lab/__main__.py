@@ -45,7 +45,8 @@ match sys.argv[1:]:
     case ["up"]:
         PRACTICE.add(*HARDWARE)
         print(
-            f"The lab is up. Try `sudo {Path(sys.executable).with_name('rocmfleet')} plan`; `make lab-down` ends it."
+            f"The lab is up. Try `sudo {Path(sys.executable).with_name('rocmfleet')} plan`; "
+            "`make lab-down` ends it."
         )
     case ["down"]:
         PRACTICE.destroy()

@@ -156,7 +156,10 @@ class Lab:
         key = (BASE.path / "etc/ssh/ssh_host_ed25519_key.pub").read_text()
         write(self.folder / "known_hosts", "".join(f"[{host.address}]:{PORT} {key}" for host in self.hosts))
         blocks = [f"Host {host.name}\n  HostName {host.address}" for host in self.hosts]
-        common = f"Host *\n  Port {PORT}\n  User admin\n  IdentityFile {self.folder}/key\n  UserKnownHostsFile {self.folder}/known_hosts"
+        common = (
+            f"Host *\n  Port {PORT}\n  User admin\n"
+            f"  IdentityFile {self.folder}/key\n  UserKnownHostsFile {self.folder}/known_hosts"
+        )
         write(self.ssh_config, "\n".join([*blocks, common]))
         for host in added:
             host.wait()

@@ -37,7 +37,8 @@ def init(directory: Path) -> int:
     echo(
         [
             *lines,
-            f"\nList your hosts in {directory / 'inventory/hosts.py'}, then run `rocmfleet discover` in that folder.",
+            f"\nList your hosts in {directory / 'inventory/hosts.py'}, "
+            "then run `rocmfleet discover` in that folder.",
         ]
     )
     return 0
@@ -133,7 +134,8 @@ def check(name: str | None, as_json: bool) -> int:
     else:
         echo(
             [
-                f"{count(len(folder.library.paths), 'profile')} and {count(len(hosts), 'host')} are in order.",
+                f"{count(len(folder.library.paths), 'profile')} and {count(len(hosts), 'host')} "
+                "are in order.",
                 "`rocmfleet check NAME` shows a host's or a profile's values, and where each came from.",
             ]
         )

@@ -102,7 +102,8 @@ class Advance:
         if faults(report):
             old = Finding(
                 "warning",
-                "The host had these faults before this roll-out, so it is not rolled back, and proves nothing.",
+                "The host had these faults before this roll-out, so it is not rolled back, "
+                "and proves nothing.",
             )
             return replace(report, findings=(*report.findings, old))
         unrun = [

@@ -126,7 +126,8 @@ class Link:
                     raise LinkLostError("The connection closed.")
                 raise HostError(
                     f"Python did not start as root:\n{said}",
-                    "Hosts need sudo (or a root login) and Python 3.8 or later; `host_python` in the host's data names it.",
+                    "Hosts need sudo (or a root login) and Python 3.8 or later; "
+                    "`host_python` in the host's data names it.",
                 )
         if (version := (int(ready[1]), int(ready[2]))) < OLDEST_PYTHON:
             raise HostError(
@@ -167,7 +168,8 @@ class Link:
             if size > MAX_FRAME:
                 raise HostError(
                     f"The host's answer is garbled, or over {MAX_FRAME >> 20} MiB.",
-                    "Look for a huge file in /etc/modprobe.d, or a login script that prints in the background.",
+                    "Look for a huge file in /etc/modprobe.d, "
+                    "or a login script that prints in the background.",
                 )
             body = self.take(size)
             text = body.decode(errors="replace") if tag in (wire.PROGRESS, wire.NEED_FILE) else ""

@@ -53,9 +53,8 @@ class Schedule:
         elif outcome == "failed":
             self.failures.append(host)
         if group not in self.proven and outcome in ("failed", "on-hold"):
-            self.stopped[group] = (
-                f"its canary {host} {'failed' if outcome == 'failed' else 'has the change and is not verified yet'}"
-            )
+            how = "failed" if outcome == "failed" else "has the change and is not verified yet"
+            self.stopped[group] = f"its canary {host} {how}"
 
     def retry_busy(self) -> None:
         self.waiting, self.busy = self.waiting + self.busy, []

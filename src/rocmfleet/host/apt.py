@@ -6,13 +6,12 @@ import fcntl
 import os
 import re
 import shutil
-import time
 
 from rocmfleet.host import files, paths
 from rocmfleet.host.commands import attempt, limits, run, tail
 from rocmfleet.host.packages import LOCK_SECONDS
 from rocmfleet.host.probe import names
-from rocmfleet.host.wire import HostError, progress
+from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,21 +35,12 @@ Acquire::Languages "none";
 
 def wait_for_locks() -> None:
     limit = min(LOCK_SECONDS, limits["slow"])
-    deadline = time.monotonic() + limit
     for path in LOCKS:
         with open(path, "a") as lock:
-            while True:
-                try:
-                    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except OSError:
-                    if time.monotonic() > deadline:
-                        raise HostError(
-                            f"Another program has held {path} for {limit} s.",
-                            "Run again when it has finished.",
-                        ) from None
-                    progress("waiting for the package lock")
-                    time.sleep(0.5)
+            if not files.await_lock(fcntl.lockf, lock, limit, "the package lock"):
+                raise HostError(
+                    f"Another program has held {path} for {limit} s.", "Run again when it has finished."
+                )
 
 
 def present() -> set[str]:

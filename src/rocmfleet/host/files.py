@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import stat
+import time
 
-from rocmfleet.host.wire import HostError, beat, only_root_writes
+from rocmfleet.host.wire import HostError, beat, only_root_writes, progress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import BinaryIO, Iterator
+    from typing import IO, BinaryIO, Callable, Iterator
 
 
 def require_trusted(folder: str) -> None:
@@ -134,6 +136,17 @@ def scratch(parent: str = "/run") -> Iterator[str]:
         yield folder
     finally:
         discard_tree(folder)
+
+
+def await_lock(take: Callable[[IO[str], int], None], file: IO[str], seconds: float, holder: str) -> bool:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError, PermissionError):
+            take(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        progress("waiting for " + holder)
+        time.sleep(0.2)
+    return False
 
 
 def sweep(parent: str) -> None:

@@ -10,7 +10,7 @@ import time
 
 from rocmfleet.host import files, paths
 from rocmfleet.host.probe import read
-from rocmfleet.host.wire import HostError, progress
+from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -112,18 +112,8 @@ def locked(seconds: float = LOCK_SECONDS) -> Iterator[State]:
     files.require_trusted(paths.STATE_DIR)
     os.makedirs(paths.STATE_DIR, 0o700, exist_ok=True)
     with open(os.open(paths.LOCK, os.O_RDWR | os.O_CREAT, 0o600)) as lock:
-        deadline = time.monotonic() + seconds
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise HostError(
-                        "Another rocmfleet run is changing this host.",
-                        "Run again when it has finished.",
-                        "refused",
-                    ) from None
-                progress("waiting for another run")
-                time.sleep(0.2)
+        if not files.await_lock(fcntl.flock, lock, seconds, "another run"):
+            raise HostError(
+                "Another rocmfleet run is changing this host.", "Run again when it has finished.", "refused"
+            )
         yield parse(read(paths.STATE))

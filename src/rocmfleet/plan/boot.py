@@ -148,7 +148,8 @@ def plan_trial(draft: Draft, desired: Desired, dropped: list[str], *, new_driver
     arm = step("trial.arm", changing=changing, expected=desired.parameters, new_driver=new_driver)
     diff = " one try at the next boot; if it fails, the host goes back to its last good settings\n"
     if new_driver:
-        diff += f" and to the amdgpu module {running.patched if running and running.patched else 'that the kernel ships'}\n"
+        module = running.patched if running and running.patched else "that the kernel ships"
+        diff += f" and to the amdgpu module {module}\n"
     draft.changes.append(Change(TRIAL, "arm", diff, arm, first=True))
     draft.follow_up(
         "update-grub",

@@ -44,7 +44,8 @@ def check_hardware(draft: Draft, profile: Profile, gpus: Sequence[Gpu]) -> None:
         for gpu in draft.snapshot.gpus
     ]
     draft.refuse(
-        f"The profile {profile.name} is for {' or '.join(profile.gpu)}, and the host has {', '.join(found) or 'no AMD GPU'}.",
+        f"The profile {profile.name} is for {' or '.join(profile.gpu)}, "
+        f"and the host has {', '.join(found) or 'no AMD GPU'}.",
         "Correct `gpu`, or give the host another profile.",
     )
 

@@ -147,7 +147,8 @@ def read(snapshot: Snapshot, catalogue: Mapping[str, Fix]) -> tuple[dict[str, An
     reading.name_fixes()
     for path in (draft.ask("overwritten") or "").splitlines():
         draft.warn(
-            f"{path} is not as its package installed it; an upgrade will undo that, and PyTorch wheels never saw it.",
+            f"{path} is not as its package installed it; an upgrade will undo that, "
+            "and PyTorch wheels never saw it.",
             f"{PACK_IT} Then reinstall the package.",
         )
     if snapshot["runtime-link"] == "occupied":

@@ -16,7 +16,8 @@ def secure_boot_obstacle(draft: Draft) -> tuple[str, str] | None:
         return None
     return (
         "Secure Boot is on and DKMS's key is not enrolled, so a DKMS module would not load.",
-        f"Run `dkms generate_mok; mokutil --import {certificate}`, and confirm at the console on the next boot.",
+        f"Run `dkms generate_mok; mokutil --import {certificate}`, "
+        "and confirm at the console on the next boot.",
     )
 
 

@@ -25,7 +25,8 @@ def plan_pam(draft: Draft, desired: Desired, remaining: Remaining) -> None:
         if theirs and "LD_LIBRARY_PATH" in variables:
             del variables["LD_LIBRARY_PATH"]
             draft.warn(
-                f"{line.where} sets LD_LIBRARY_PATH, so outside shells AMD's own programs keep the stock runtime.",
+                f"{line.where} sets LD_LIBRARY_PATH, "
+                "so outside shells AMD's own programs keep the stock runtime.",
                 "Take the line out.",
             )
     text = draft.snapshot["variables " + paths.ENVIRONMENT]
@@ -51,7 +52,10 @@ def check_service(draft: Draft, unit: str, wanted: dict[str, str]) -> None:
     if not answer:
         draft.checks.append(Check(unit, "skipped", "not running"))
     elif differing := [name for name, value in wanted.items() if found.get(name) != value]:
-        hint = f"Run `systemctl restart {unit}` when it suits you. If that does not help, the unit's EnvironmentFile wins."
+        hint = (
+            f"Run `systemctl restart {unit}` when it suits you. If that does not help, "
+            "the unit's EnvironmentFile wins."
+        )
         draft.checks.append(
             Check(
                 unit, "awaiting-reboot", f"restart pending: it runs without our {', '.join(differing)}", hint

@@ -118,10 +118,16 @@ class Judge:
         old_trick = self.host.in_scope(self.fixes["rdna1-as-rdna2"].applies) if posing == "gfx1030" else []
         harmed = [gpu for gpu in hit if overrides.rate(gpu.gfx, posing) == "unsafe" and gpu not in old_trick]
         if harmed:
-            message = f"{setting} would run {posing} code on {', '.join(map(str, harmed))}, which can hang the GPU or compute wrongly."
+            message = (
+                f"{setting} would run {posing} code on {', '.join(map(str, harmed))}, "
+                "which can hang the GPU or compute wrongly."
+            )
             hint = "Use the fix `gfx-override`" + (", or `devices:`." if len(harmed) < len(hit) else ".")
             if {targets.family(gpu.gfx) for gpu in harmed} == {"rdna3"} and posing == "gfx1030":
-                hint = "It means RDNA2, not CDNA3. For ONNX Runtime use `onnx: {mode: auto}`; otherwise the fix `gfx-override`."
+                hint = (
+                    "It means RDNA2, not CDNA3. For ONNX Runtime use `onnx: {mode: auto}`; "
+                    "otherwise the fix `gfx-override`."
+                )
             self.harmful([setting.name, str(setting)], message, hint)
         elif hit and all(gpu.gfx == posing for gpu in hit):
             self.without_effect(str(setting), "It names the GPU's own target.")
@@ -132,7 +138,10 @@ class Judge:
             gpus = devices.visible(gpus, env, [devices.MASK])
         seen = devices.through(setting.value, gpus)
         if len(seen) < len(setting.value.split(",")) and all(gpu.node is not None for gpu in gpus):
-            message = f"{setting} leaves programs {len(seen)} GPU(s): the list ends at the first entry that names no new one."
+            message = (
+                f"{setting} leaves programs {len(seen)} GPU(s): "
+                "the list ends at the first entry that names no new one."
+            )
             self.harmful([setting.name, str(setting)], message, "Use `devices:`.")
 
     def variable(self, setting: Setting, env: Mapping[str, str]) -> None:

@@ -52,7 +52,8 @@ def report_mixed_origins(draft: Draft) -> None:
         version = draft.snapshot.packages.get(name)
         if version and not AMD_VERSION.search(version):
             draft.warn(
-                f"The distribution's {name} {version} is installed beside AMD's packages; programs may get either.",
+                f"The distribution's {name} {version} is installed beside AMD's packages; "
+                "programs may get either.",
                 "Uninstall it if nothing needs it.",
             )
 

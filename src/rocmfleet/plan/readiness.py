@@ -27,7 +27,8 @@ def judge(plan: Plan) -> Draft:
         needs_dkms = "amdgpu-dkms" in snapshot.packages or (running is not None and running.uses_dkms)
         if not kernel.driver or (needs_dkms and not kernel.uses_dkms):
             draft.refuse(
-                f"Not rebooted: {kernel.version}, which boots next, has no {'DKMS build of ' * bool(kernel.driver)}amdgpu.",
+                f"Not rebooted: {kernel.version}, which boots next, "
+                f"has no {'DKMS build of ' * bool(kernel.driver)}amdgpu.",
                 f"Look at `dkms status`, and run `dkms autoinstall -k {kernel.version}`.",
             )
         elif kernel.uses_dkms and (obstacle := driver.secure_boot_obstacle(draft)):

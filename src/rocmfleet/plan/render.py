@@ -50,7 +50,8 @@ def shell(desired: Desired) -> str | None:
         if first := ":".join(dict.fromkeys(folders)):
             # No trailing colon: an empty entry would mean the current folder.
             lines.append(
-                f'case "${{{name}:-}}:" in {first}:*) ;; *) export {name}="{first}${{{name}:+:${name}}}" ;; esac'
+                f'case "${{{name}:-}}:" in {first}:*) ;; '
+                f'*) export {name}="{first}${{{name}:+:${name}}}" ;; esac'
             )
     return managed(lines)
 

@@ -117,7 +117,10 @@ def files(draft: Draft, desired: Desired) -> dict[str, str | None]:
             paths.DNF_KEY: key,
             paths.DNF_REPO: managed([section.format(one, paths.DNF_KEY) for one in found]),
         }
-    stanza = "\nTypes: deb\nURIs: {0.url}\nSuites: {0.suite}\nComponents: main\nArchitectures: amd64\nSigned-By: {1}"
+    stanza = (
+        "\nTypes: deb\nURIs: {0.url}\nSuites: {0.suite}\nComponents: main\nArchitectures: "
+        "amd64\nSigned-By: {1}"
+    )
     # A distribution's rocminfo has a higher version than AMD's. Above 1000, apt also downgrades.
     pins = [("*", "release o=repo.radeon.com", 600), ("amdgpu-dkms*", "release o=repo.radeon.com", 1001)]
     if desired.rocm and is_core(desired.rocm.version) and desired.rocm.version.count(".") == 2:

@@ -114,6 +114,8 @@ def syntax_problem(name: str, text: str, error: yaml.MarkedYAMLError) -> Problem
     nearby = text.split("\n")[line : line + 1]
     if nearby and re.match(r" *\t", nearby[0]):
         return Problem(f"{name}:{line + 1}", "The line is indented with a tab.", "Use spaces.")
+    if nearby and nearby[0].startswith("```"):
+        return Problem(f"{name}:{line + 1}", "This is a Markdown fence, not YAML.", "Delete the line.")
     begun = f" {error.context} on line {error.context_mark.line + 1}" if error.context_mark else ""
     hint = "Check the indentation, and quote a value that holds `: ` or starts with punctuation."
     return Problem(f"{name}:{line + 1}", f"Not valid YAML: {error.problem}{begun}.", hint)

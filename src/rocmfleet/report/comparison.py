@@ -62,10 +62,12 @@ def lines(compared: list[dict[str, str]]) -> Iterator[str]:
     )
     checks = [row for row in compared if row["check"] != "state"]
     before, after = (
-        f"{sum(row[when].startswith('passed') for row in checks)} of {sum(row[when] != '-' for row in checks)}"
+        f"{sum(row[when].startswith('passed') for row in checks)} of "
+        f"{sum(row[when] != '-' for row in checks)}"
         for when in ("before", "after")
     )
     yield plain(
-        f"Checks passed: {before} before, {after} after. {len(compared) - len(changed)} unchanged rows are left out."
+        f"Checks passed: {before} before, {after} after. "
+        f"{len(compared) - len(changed)} unchanged rows are left out."
     )
     yield ""

@@ -18,7 +18,10 @@ DERIVED = {
     "unified-memory": "ttm.pages_limit (amdttm with amdgpu-dkms), from the host's RAM",
     "unblacklist": "nothing; it comments out `blacklist amdgpu` and `install amdgpu /bin/false`",
     "hide-igpu": "ROCR_VISIBLE_DEVICES, with the discrete GPUs",
-    "tuning": "ROCFORGE_BLOCK_SIZE, _WARP_SIZE, _USE_LDS, _LDS_SIZE, _TILE_K, _TILE_N, _OFFLOAD_ARCH and _HIPCC_FLAGS",
+    "tuning": (
+        "ROCFORGE_BLOCK_SIZE, _WARP_SIZE, _USE_LDS, _LDS_SIZE, _TILE_K, _TILE_N, "
+        "_OFFLOAD_ARCH and _HIPCC_FLAGS"
+    ),
 }
 
 

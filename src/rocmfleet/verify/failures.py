@@ -35,7 +35,8 @@ CAUSES = (
     ),
     Cause(
         "no binary for this GPU",
-        r"NoBinaryForGpu|no kernel image is available|invalid device function|TensileLibrary|Unable to find code object",
+        r"NoBinaryForGpu|no kernel image is available|invalid device function|"
+        r"TensileLibrary|Unable to find code object",
         NATIVE + ".",
         ("gfx-override", "hide-igpu", "rdna1-as-rdna2", "no-hipblaslt"),
     ),
