@@ -198,3 +198,16 @@ def test_after_ctrl_c_a_rerun_still_blames_and_restores_the_canary(lab, fleet):
 
     assert fleet.json("rollout", "-y", status=1).states["ws001"] == "rolled-back"
     assert not touched(other)
+
+
+@pytest.mark.parametrize(
+    "lost", ["/sys/devices/virtual/kfd", "/sys/devices/virtual/kfd /sys/bus/pci/devices"]
+)
+def test_a_gpu_that_does_not_come_back_takes_the_host_all_the_way_back(fleet, host, lost):
+    host.run(f"echo '[ $({NORETRY}) != 0 ] || rm -r {lost}' > /lab/quirk.sh")
+    fleet.profile(OPTION + "devices: [gfx1031]")
+
+    assert fleet.json("rollout", "-y", "--gpu-timeout=1s", status=1).host["state"] == "rolled-back"
+
+    assert host.run(NORETRY) == "-1\n"
+    assert fleet.json("status", status=1).host["generation"] == 0

@@ -1,7 +1,7 @@
 """One fix, and the catalogue that is read from their files."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,15 @@ def settings_of(
         for name, value in (parameters or {}).items():
             yield Setting("option", f"{module}.{name}".replace("-", "_"), value)
     yield from (Setting("argument", argument_name(argument), argument) for argument in arguments)
+
+
+def options_of(settings: Iterable[Setting]) -> dict[str, dict[str, str]]:
+    options: dict[str, dict[str, str]] = {}
+    for setting in settings:
+        if setting.kind == "option":
+            module, _, name = setting.name.partition(".")
+            options.setdefault(module, {})[name] = setting.value
+    return options
 
 
 def within(version: str, allowed: str) -> bool:

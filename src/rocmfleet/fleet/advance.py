@@ -1,6 +1,7 @@
 """One host's part in a roll-out: apply, reboot if it must, verify, and go back if we broke it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from rocmfleet.fleet import reboot
 from rocmfleet.fleet.reboot import Patience
@@ -24,7 +25,7 @@ def faults(report: HostReport) -> list[str]:
 
 def is_proven(plan: Plan) -> bool:
     noted = plan.snapshot.state["rollout"]
-    return noted.get("key") == plan.key and bool(noted["proven"]) and not (plan.changes or plan.reboot)
+    return bool(noted.get("key") == plan.key) and not (plan.changes or plan.reboot)
 
 
 def hindrances(session: Session, plan: Plan, goal: Apply) -> tuple[str, str]:
@@ -46,6 +47,8 @@ class Advance:
     patience: Patience
     outcome: Outcome = "no-proof"
     changes: tuple[Change, ...] = ()
+    before: dict[str, Any] = field(default_factory=dict)
+    """Empty if this roll-out has nothing to do here but verify."""
 
     def report(self, plan: Plan, state: str, *findings: Finding) -> HostReport:
         found = report_of(self.session.name, plan)
@@ -66,7 +69,7 @@ class Advance:
     def go_back(self, failed: HostReport, why: str) -> HostReport:
         self.outcome, session = "failed", self.session
         session.log_in_afresh()
-        back = session.plan(Rollback(why=f"{FAILED}: {why}"))
+        back = session.plan(Rollback(self.before["back_to"], f"{FAILED}: {why}"))
         if back.held:
             return replace(failed, state="failed", findings=(*failed.findings, *back.findings))
         back = session.apply(back)
@@ -93,10 +96,9 @@ class Advance:
         )
         return replace(failed, state="rolled-back", findings=(*failed.findings, told))
 
-    def conclude(self, plan: Plan, earlier: list[str] | None) -> HostReport:
-        """`earlier` is what failed before we touched the host; None if we have not touched it."""
-        report = self.verified(plan)
-        ours = [fault for fault in faults(report) if earlier is not None and fault not in earlier]
+    def conclude(self, plan: Plan) -> HostReport:
+        report, self.outcome = self.verified(plan), "no-proof"
+        ours = [fault for fault in faults(report) if self.before and fault not in self.before["faults"]]
         if ours:
             return self.go_back(report, ", ".join(ours))
         if faults(report):
@@ -116,60 +118,78 @@ class Advance:
                 "busy" if unrun and all(one.cause == workloads.BUSY for one in unrun) else "on-hold"
             )
             return report
-        self.session.connection.call(
-            "transaction.note_rollout", who=who(), progress_made={"key": plan.key, "proven": True}
-        )
+        self.note({"key": plan.key, "proven": True})
         self.outcome = "proven"
         return report
 
+    def take_stock(self, plan: Plan) -> None:
+        """Note what fails before we touch the host, and where back is. An earlier run may have."""
+        state = plan.snapshot.state
+        if state["rollout"].get("profile") == self.goal.profile.digest:
+            self.before = state["rollout"]
+        elif plan.changes or plan.reboot:
+            # A generation that `apply` began, or left waiting for a reboot, is on trial here too.
+            generation = plan.snapshot.generation
+            taken = generation is not None and generation["desired"] == plan.desired.data
+            back_to = generation["parent"] if generation and taken else state["current"]
+            self.before = {
+                "profile": self.goal.profile.digest,
+                "faults": faults(self.verified(plan)),
+                "back_to": back_to,
+            }
+            if not plan.changes:
+                self.note(self.before)
+
+    def note(self, progress: dict[str, Any]) -> None:
+        self.session.connection.call("transaction.note_rollout", who=who(), progress_made=progress)
+
+    def after_failure(self, plan: Plan, error: HostError) -> HostReport:
+        """Go back from a change that began and did not end. Mending drift has nowhere to go back to."""
+        self.session.log_in_afresh()
+        if error.state == "deferred":
+            return self.defer(plan, "busy", error.message.rstrip("."))
+        if (
+            error.state == "unreachable"
+            or plan.applied
+            or self.session.look().state["serial"] == plan.snapshot.state["serial"]
+        ):
+            raise error
+        failed = self.report(plan, "failed", Finding("error", error.message, error.hint))
+        return self.go_back(failed, "the change did not go through")
+
+    def restart(self, plan: Plan) -> HostReport:
+        reboot.require_ready(self.session, plan)
+        try:
+            reboot.reboot(self.session, plan, self.patience)
+        except HostError as error:
+            if error.state != "deferred":
+                raise
+            return self.defer(plan, "busy", error.message.rstrip("."))
+        plan = self.session.plan(replace(self.goal, retry=False))
+        if plan.snapshot.state["fallback"]:
+            return self.report(plan, "rolled-back")
+        if plan.held:
+            return self.go_back(self.report(plan, "failed"), "after the reboot it no longer fits its profile")
+        if reboot.gpus_up(plan.snapshot):
+            # Masks and per-node overrides follow KFD's numbers, which a boot can change.
+            plan = self.session.apply(plan, self.before)
+        return self.conclude(plan)
+
     def change(self, plan: Plan) -> HostReport:
-        session, noted = self.session, plan.snapshot.state["rollout"]
-        lasting, passing = hindrances(session, plan, self.goal)
+        lasting, passing = hindrances(self.session, plan, self.goal)
         if passing:
             return self.defer(plan, "busy", passing)
-        earlier = noted.get("faults") if noted.get("key") == plan.key else None
-        if earlier is None and (plan.changes or plan.reboot):
-            earlier = faults(self.verified(plan))
-        progress = {"key": plan.key, "proven": False, "faults": earlier}
-        if not plan.changes and earlier is not None:
-            session.connection.call("transaction.note_rollout", who=who(), progress_made=progress)
+        self.take_stock(plan)
         self.changes, self.outcome = tuple(plan.changes), "failed"
-        fresh = not plan.applied
         try:
-            plan = session.apply(plan, progress)
+            plan = self.session.apply(plan, self.before)
         except HostError as error:
-            session.log_in_afresh()
-            if error.state == "deferred":
-                return self.defer(plan, "busy", error.message.rstrip("."))
-            if (
-                error.state == "unreachable"
-                or not fresh
-                or session.look().state["serial"] == plan.snapshot.state["serial"]
-            ):
-                raise
-            return self.go_back(
-                self.report(plan, "failed", Finding("error", error.message, error.hint)),
-                "the change did not go through",
-            )
+            return self.after_failure(plan, error)
         if plan.reboot and lasting:
             return self.defer(
                 plan, "on-hold", f"it needs a reboot, and {lasting}", "Reboot it by hand, then run again."
             )
-        if plan.reboot:
-            reboot.require_ready(session, plan)
-            try:
-                reboot.reboot(session, plan, self.patience)
-            except HostError as error:
-                if error.state != "deferred":
-                    raise
-                return self.defer(plan, "busy", error.message.rstrip("."))
-            plan = session.plan(replace(self.goal, retry=False))
-            if plan.held:  # The host fell back by itself.
-                return self.report(plan, plan.held)
-            # Masks and per-node overrides follow KFD's numbers, which a boot can change.
-            plan = session.apply(plan, progress)
-        self.outcome = "no-proof"
-        return self.conclude(plan, earlier)
+        return self.restart(plan) if plan.reboot else self.conclude(plan)
 
     def run(self) -> HostReport:
         try:
@@ -178,9 +198,5 @@ class Advance:
                 self.outcome = "busy" if plan.held == "deferred" else "no-proof"
                 return report_of(self.session.name, plan)
             return self.change(plan)
-        except HostError:
-            if self.changes:
-                self.outcome = "failed"
-            raise
         finally:
             self.session.connection.disconnect()

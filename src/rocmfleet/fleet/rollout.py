@@ -75,7 +75,7 @@ class Rollout:
         schedule.waiting.sort(
             key=lambda name: (
                 bool(plans[name].held) or any(self.hindered[name]),
-                plans[name].snapshot.state["rollout"].get("key") != plans[name].key,
+                plans[name].snapshot.state["rollout"].get("profile") != self.goals[name].profile.digest,
             )
         )
         return schedule

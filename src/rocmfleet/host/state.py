@@ -33,7 +33,7 @@ def empty() -> State:
         "generations": {},  # number -> {parent, key, desired, profile}
         "rejected": {},  # key of a generation that was rolled back -> why
         "history": [],
-        "rollout": {},  # {key, proven, faults}: how far a roll-out came with this host
+        "rollout": {},  # {key, proven} or {profile, faults, back_to}: how far a roll-out came with this host
         "unfinished": [],  # targets of a change that began and has not ended
         "owed": [],  # follow-ups, such as ldconfig, that a write has made necessary
         "made": [],  # folders and shared files that did not exist before

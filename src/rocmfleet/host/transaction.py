@@ -41,8 +41,10 @@ def follow_up(state: State, name: str) -> None:
 def enter_generation(state: State, order: dict[str, Any]) -> None:
     generations, wanted = state["generations"], order["generation"]
     left = generations.get(str(state["current"]))
-    if order["reject"] and left:
-        state["rejected"][left["key"]] = order["reject"]
+    undone = state["current"]
+    while order["reject"] and undone > wanted["number"] and str(undone) in generations:
+        state["rejected"][generations[str(undone)]["key"]] = order["reject"]
+        undone = generations[str(undone)]["parent"]
     if "number" in wanted:
         state["current"] = wanted["number"]
     elif left and left["desired"] == wanted["desired"]:
@@ -57,14 +59,6 @@ def enter_generation(state: State, order: dict[str, Any]) -> None:
     for number in sorted(generations, key=int)[: -store.KEPT_GENERATIONS]:
         if number not in needed:
             del generations[number]
-
-
-def note_boot_change(state: State, change: dict[str, Any]) -> None:
-    """Remember, until the next boot, what no file can show: settings that were taken away."""
-    now = boot_id()
-    earlier = state["boot"] if state["boot"].get("id") == now else {"dropped": [], "reasons": []}
-    state["boot"] = {key: sorted({*earlier[key], *change[key]}) for key in ("dropped", "reasons")}
-    state["boot"]["id"] = now
 
 
 def tidy(state: State) -> None:
@@ -113,7 +107,7 @@ def converge(order: dict[str, Any]) -> dict[str, str]:
         state["serial"] += 1
         enter_generation(state, order)
         if order["boot"]:
-            note_boot_change(state, order["boot"])
+            state["boot"] = {**order["boot"], "id": boot_id()}
         if order["summary"]:
             state["fallback"] = {}
             state["rollout"] = order["rollout"]
@@ -144,7 +138,7 @@ def kept_for_trial(state: State) -> dict[str, Any]:
 def note_rollout(who: str, progress_made: dict[str, Any]) -> dict[str, str]:
     with store.locked() as state:
         state["rollout"] = progress_made
-        if progress_made["proven"]:
+        if progress_made.get("proven"):
             store.log(state, who, "verified")
         store.save(state)
     return {}

@@ -1,20 +1,11 @@
-"""The mechanisms for module options and kernel arguments, and whether they are in effect."""
-
-import json
-from dataclasses import dataclass
+"""The mechanisms for module options and kernel arguments."""
 
 from rocmfleet.host import parameters, paths
-from rocmfleet.plan import adoption, foreign, images, render
+from rocmfleet.plan import images, render
 from rocmfleet.plan.desired import Desired
 from rocmfleet.plan.draft import Draft
-from rocmfleet.plan.results import Change, Check, step
-from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.plan.results import Change, step
 from rocmfleet.problems import suggest
-from rocmfleet.profile.merge import argument_name
-
-TRIAL = "trial boot"
-KERNEL_BYTES = 32 << 20  # vmlinuz, System.map and config of one more kernel.
-ARGUMENT_FAILED = "The boot loader did not pass it on. Look at which entry it boots."
 
 
 def validate(draft: Draft, desired: Desired) -> None:
@@ -94,135 +85,3 @@ def plan_arguments(draft: Draft, desired: Desired) -> bool:
         "update-grub", stale=bool(in_menu) and any(one not in in_menu for one in wanted), boot=True
     )
     return True
-
-
-def options_in(text: str | None) -> dict[str, str]:
-    return {
-        name: value
-        for line in foreign.lines_of(paths.MODPROBE, text or "")
-        for name, value in line.options.items()
-    }
-
-
-def taken_away(draft: Draft, desired: Desired, remaining: adoption.Remaining) -> list[str]:
-    """Settings that may be live and that nothing will ask for at the next boot."""
-    snapshot = draft.snapshot
-    before = options_in(snapshot.file(paths.MODPROBE))
-    for line in foreign.modprobe_lines(snapshot):
-        before = ({} if line.retired else line.options) | before
-    after = {
-        name: value for line in remaining.modprobe for name, value in line.options.items()
-    } | desired.parameters
-    options = [
-        f"{name}={value}"
-        for name, value in before.items()
-        if name not in desired.parameters and after.get(name) != value
-    ]
-    earlier = snapshot.generation["desired"].get("kernel_args", []) if snapshot.generation else []
-    return options + [one for one in earlier if one not in desired.kernel_args]
-
-
-def plan_trial(draft: Draft, desired: Desired, dropped: list[str], *, new_driver: bool) -> int:
-    """Answer with the bytes of /boot that the trial reserves."""
-    snapshot = draft.snapshot
-    running = snapshot.kernels.get(snapshot.running)
-    obstacle, links = "", True
-    if not (snapshot["grub-menu"] and snapshot.has("update-grub")):
-        obstacle = "it needs GRUB with update-grub"
-    elif not snapshot["systemd"]:
-        obstacle = "it needs systemd"
-    elif not snapshot.state["trial"] and not (running and running.image_signature):
-        obstacle = "the running kernel is no longer in /boot"
-    else:
-        found = json.loads(draft.ask("grub") or '{"obstacle": "", "links": true}')
-        obstacle, links = found["obstacle"], found["links"]
-    if obstacle:
-        draft.note(
-            f"No trial boot is possible here, as {obstacle}.",
-            "If the host does not come back, it will need someone at its console.",
-        )
-        return 0
-    changing = sorted(
-        {*desired.parameters, *(argument_name(one) for one in dropped if "." in argument_name(one))}
-    )
-    arm = step("trial.arm", changing=changing, expected=desired.parameters, new_driver=new_driver)
-    diff = " one try at the next boot; if it fails, the host goes back to its last good settings\n"
-    if new_driver:
-        module = running.patched if running and running.patched else "that the kernel ships"
-        diff += f" and to the amdgpu module {module}\n"
-    draft.changes.append(Change(TRIAL, "arm", diff, arm, first=True))
-    draft.follow_up(
-        "update-grub",
-        stale=not snapshot.state["trial"],
-    )
-    if not running or snapshot.state["trial"]:
-        return 0
-    return images.size(running) + KERNEL_BYTES * (1 if links else 2)
-
-
-def is_live(snapshot: Snapshot, setting: str) -> bool:
-    module, _, name = argument_name(setting).partition(".")
-    value = (snapshot.live(module) or {}).get(name)
-    return setting in snapshot.arguments or (
-        value is not None and parameters.same(setting.partition("=")[2], value)
-    )
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """What stands between the boot settings on disk and those in effect."""
-
-    unbooted: bool
-    dropped: list[str]
-    reasons: list[str]
-    beaten: dict[str, str]
-
-
-def check_parameter(draft: Draft, name: str, value: str, outlook: Outlook) -> Check:
-    module, _, parameter = name.partition(".")
-    draft.ask("live " + module)
-    live = draft.snapshot.live(module)
-    found = (live or {}).get(parameter)
-    if found is not None and parameters.same(value, found):
-        return Check(name, "passed", f"{found} is live")
-    now = (
-        f"{found} is live"
-        if found is not None
-        else f"{module} is not loaded"
-        if live is None
-        else "the loaded module does not show it"
-    )
-    if name in outlook.beaten:
-        return Check(name, "failed", f"{now}: {outlook.beaten[name]}", "Take that setting out.")
-    if outlook.unbooted:
-        return Check(name, "awaiting-reboot", f"{now}; {value} is set")
-    if found is None:
-        return Check(name, "not-checked", now)
-    return Check(
-        name,
-        "failed",
-        f"{now}, not {value}",
-        "Reboot; if it stays so, something else sets it, or the driver rejects the value.",
-    )
-
-
-def check(draft: Draft, desired: Desired, outlook: Outlook, *, arguments: bool) -> bool:
-    """Say whether a reboot is needed."""
-    snapshot = draft.snapshot
-    checks = [check_parameter(draft, name, value, outlook) for name, value in desired.options.items()]
-    for argument in desired.kernel_args if arguments else ():
-        if argument in snapshot.arguments:
-            checks.append(Check(argument, "passed", "in /proc/cmdline"))
-        elif outlook.unbooted:
-            checks.append(Check(argument, "awaiting-reboot", "not yet in /proc/cmdline"))
-        else:
-            checks.append(Check(argument, "failed", "not in /proc/cmdline", ARGUMENT_FAILED))
-    for setting in outlook.dropped:
-        if "." in argument_name(setting):
-            draft.ask("live " + setting.partition(".")[0])
-        wanted_again = setting in desired.kernel_args or argument_name(setting) in desired.parameters
-        if not wanted_again and is_live(snapshot, setting):
-            checks.append(Check(setting, "awaiting-reboot", "no longer set, but still live"))
-    checks += [Check(reason, "awaiting-reboot", "changed since this boot") for reason in outlook.reasons]
-    draft.checks += checks
-    return any(one.result == "awaiting-reboot" for one in checks)

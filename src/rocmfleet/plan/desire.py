@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from rocmfleet.fixes.fix import Fix, Setting, settings_of
+from rocmfleet.fixes.fix import Fix, Setting, options_of, settings_of
 from rocmfleet.hardware import targets
 from rocmfleet.hardware.gpus import UNKNOWN, Gpu
 from rocmfleet.host import paths
@@ -144,6 +144,26 @@ def combine(draft: Draft, given: list[tuple[Fix, Setting]], own: list[Setting]) 
     return [*dict.fromkeys(setting for _, setting in given if setting.name not in mine), *own]
 
 
+def judged_settings(
+    draft: Draft, profile: Profile, catalogue: Mapping[str, Fix], visible: list[Gpu], rocm: str
+) -> list[Setting]:
+    """The profile's own settings and those of its fixes, each held against this host."""
+    snapshot, fixes = draft.snapshot, [catalogue[name] for name in profile.fixes]
+    found = "amdgpu-dkms" if snapshot.had_amd_driver else "in-tree"
+    source = profile.driver.source if profile.driver else found
+    kernel = snapshot.next_kernel.version if snapshot.next_kernel else snapshot.running
+    host = Situation(visible, rocm, kernel, "in-tree" if source == "in-tree" else "dkms")
+    judge, own = Judge(draft, host, catalogue, profile.accept_risk), own_settings(profile)
+    for fix in fixes:
+        if fix.derived != "hide-igpu":
+            judge.fix(fix)
+        elif len({targets.is_integrated(gpu.gfx) for gpu in snapshot.gpus}) < 2:
+            judge.without_effect(f"The fix {fix.name}", fix.elsewhere.get("why", ""))
+    for setting in own:
+        judge.setting(setting, profile.env)
+    return combine(draft, contributions(judge, profile, fixes, source == "amdgpu-dkms"), own)
+
+
 def runtime_for(draft: Draft, profile: Profile, recipe: str, rocm: str) -> Runtime | None:
     snapshot = draft.snapshot
     sha256 = profile.archive.sha256 if profile.archive else ""
@@ -183,31 +203,12 @@ def desire(draft: Draft, profile: Profile, catalogue: Mapping[str, Fix]) -> Desi
     snapshot, fixes = draft.snapshot, [catalogue[name] for name in profile.fixes]
     gpus = [gpu for gpu in snapshot.gpus if gpu.for_compute]
     check_hardware(draft, profile, gpus)
-    rocm, kernel = coming_rocm(draft, profile), snapshot.next_kernel
+    rocm = coming_rocm(draft, profile)
     if draft.held:
         return Desired()
-    source = (
-        profile.driver.source if profile.driver else "amdgpu-dkms" if snapshot.had_amd_driver else "in-tree"
-    )
     visible, mask = visible_gpus(draft, profile, fixes, gpus)
-    host = Situation(
-        visible,
-        rocm,
-        kernel.version if kernel else snapshot.running,
-        "in-tree" if source == "in-tree" else "dkms",
-    )
-    judge, own = Judge(draft, host, catalogue, profile.accept_risk), own_settings(profile)
-    for fix in fixes:
-        (replace(judge, host=replace(host, gpus=gpus)) if fix.derived == "hide-igpu" else judge).fix(fix)
-        if fix.derived == "hide-igpu" and not mask and all(targets.is_integrated(gpu.gfx) for gpu in gpus):
-            judge.without_effect(f"The fix {fix.name}", "It is the only GPU, so it stays visible.")
-    for setting in own:
-        judge.setting(setting, profile.env)
-    settings = combine(draft, contributions(judge, profile, fixes, source == "amdgpu-dkms"), own)
+    settings = judged_settings(draft, profile, catalogue, visible, rocm)
     env = {one.name: one.value for one in settings if one.kind == "env"} | mask
-    options: dict[str, dict[str, str]] = {}
-    for one in (one for one in settings if one.kind == "option"):
-        options.setdefault(one.name.partition(".")[0], {})[one.name.partition(".")[2]] = one.value
     runtime = runtime_for(
         draft, profile, next((one.value for one in settings if one.kind == "runtime"), ""), rocm
     )
@@ -219,7 +220,7 @@ def desire(draft: Draft, profile: Profile, catalogue: Mapping[str, Fix]) -> Desi
     )
     effective = [overrides.effective_target(gpu, env, rocm) for gpu in visible]
     return Desired(
-        module_options=options,
+        module_options=options_of(settings),
         kernel_args=[one.value for one in settings if one.kind == "argument"],
         env=env,
         prepend=dict(profile.prepend),

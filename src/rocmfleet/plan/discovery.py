@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rocmfleet.fixes.fix import Fix, Setting
+from rocmfleet.fixes.fix import Fix, Setting, options_of
 from rocmfleet.hardware import targets
 from rocmfleet.hardware.gpus import UNKNOWN, Gpu
 from rocmfleet.host import parameters, paths
@@ -156,15 +156,12 @@ def read(snapshot: Snapshot, catalogue: Mapping[str, Fix]) -> tuple[dict[str, An
             f"{paths.RUNTIME} was made by hand, and is left as it is.",
             f"{PACK_IT} Then move the folder away.",
         )
-    options: dict[str, dict[str, str]] = defaultdict(dict)
-    for one in (one for one in reading.settings.values() if one.kind == "option"):
-        options[one.name.partition(".")[0]][one.name.partition(".")[2]] = one.value
     discrete = [gpu for gpu in visible if not targets.is_integrated(gpu.gfx)]
     profile = {
         "gpu": (discrete or visible)[0].gfx,
         "rocm": {"version": rocm} if rocm else {},
         "fixes": sorted(reading.fixes),
-        "module_options": dict(options),
+        "module_options": options_of(reading.settings.values()),
         "env": {one.name: one.value for one in reading.settings.values() if one.kind == "env"},
         "prepend": reading.prepend,
         "devices": selectors(visible, gpus) if visible != gpus else [],

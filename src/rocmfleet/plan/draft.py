@@ -29,6 +29,10 @@ class Draft:
     held: str = ""
     """The host's state, if nothing at all may be done to it."""
 
+    @property
+    def changes_boot(self) -> bool:
+        return any(change.boot for change in self.changes)
+
     def ask(self, question: str) -> str | None:
         """None means unknown, never absent."""
         if question not in self.snapshot.facts and question not in self.questions:

@@ -79,7 +79,7 @@ def plan(draft: Draft, desired: Desired, recipe: Driver | None, tools: list[str]
     packages.plan(draft, desired, tools)
     if source == "patched":
         plan_patched(draft, desired, recipe)
-    changing = any(change.boot for change in draft.changes)
+    changing = draft.changes_boot
     if changing and source != "in-tree" and (obstacle := secure_boot_obstacle(draft)):
         draft.refuse(*obstacle)
     if changing and source == "amdgpu-dkms":

@@ -9,11 +9,13 @@ from rocmfleet.plan import (
     adoption,
     boot,
     driver,
+    effect,
     environment,
     images,
     libraries,
     render,
     runtime,
+    trial,
 )
 from rocmfleet.plan.desire import desire
 from rocmfleet.plan.desired import Desired
@@ -21,7 +23,7 @@ from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.goals import Apply, Goal, Remove, Rollback
 from rocmfleet.plan.results import Change, Check, Finding
 from rocmfleet.plan.snapshot import Snapshot
-from rocmfleet.profile.model import digest
+from rocmfleet.profile.model import Profile, digest
 
 
 @dataclass(frozen=True)
@@ -79,66 +81,61 @@ def earlier_generation(draft: Draft, goal: Rollback) -> int:
     return int(number)
 
 
-def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
-    """The order is such that a host cut off after any step still boots."""
-    snapshot, state = draft.snapshot, draft.snapshot.state
-    profile = goal.profile if isinstance(goal, Apply) else None
-    rocm = desired.rocm.version if desired.rocm else snapshot.rocm.version if snapshot.rocm else ""
+def plan_software(draft: Draft, desired: Desired, profile: Profile | None) -> bool:
+    """Say whether the kernel module changes."""
+    coming = desired.rocm or draft.snapshot.rocm
     people = access.survey(draft, desired)
     if not people.gids:
         access.plan(draft, desired, people)  # While setfacl is still installed.
     new_driver = driver.plan(draft, desired, profile.driver if profile else None, access.tools(draft, people))
     if people.gids:
         access.plan(draft, desired, people)
-    runtime.plan(draft, desired, rocm, offered=profile is not None)
+    runtime.plan(draft, desired, coming.version if coming else "", offered=profile is not None)
+    return new_driver
+
+
+def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
+    """The order is such that a host cut off after any step still boots."""
+    profile = goal.profile if isinstance(goal, Apply) else None
+    new_driver = plan_software(draft, desired, profile)
     remaining = adoption.plan(draft, desired)
     environment.plan(draft, desired, remaining)
     boot.plan_options(draft, desired, new_driver=new_driver)
     learnt = images.plan(draft, render.modprobe(desired), new_driver=new_driver)
     takes_arguments = boot.plan_arguments(draft, desired)
-
-    noted = state["boot"] if state["boot"].get("id") == snapshot.boot_id else {}
-    booting = any(change.boot for change in draft.changes)
-    dropped = boot.taken_away(draft, desired, remaining) if booting else []
-    unblocked = (
-        any("amdgpu" in c.diff and c.action == "retire" and c.boot for c in draft.changes)
-        and desired.unblacklist
-    )
-    reasons = [driver.TARGET] if new_driver or (unblocked and snapshot.live("amdgpu") is None) else []
-    if (booting or learnt) and not new_driver:
+    if (draft.changes_boot or learnt) and not new_driver:
         boot.validate(draft, desired)
-    if booting:
-        images.check_room(draft, boot.plan_trial(draft, desired, dropped, new_driver=new_driver))
-    all_dropped = sorted({*dropped, *noted.get("dropped", ())})
-    outlook = boot.Outlook(
-        unbooted=booting or bool(noted),
-        dropped=all_dropped,
-        reasons=sorted({*reasons, *noted.get("reasons", ())}),
-        beaten=adoption.overridden_options(draft, desired, remaining, all_dropped),
-    )
-    reboot = boot.check(draft, desired, outlook, arguments=takes_arguments)
+    outlook = effect.foresee(draft, desired, remaining, new_driver=new_driver)
+    if draft.changes_boot:
+        images.check_room(draft, trial.plan(draft, desired, outlook.dropped, new_driver=new_driver))
+    reboot = effect.check(draft, desired, outlook, arguments=takes_arguments)
     blacklists = adoption.blacklists(draft, desired, remaining)
     if profile:
         adoption.stray_variables(draft, desired, remaining)
         libraries.check(draft, desired)
-    plan = Plan(
-        *(
-            goal,
-            snapshot,
-            tuple(dict.fromkeys(draft.findings)),
-            tuple(draft.questions),
-            draft.held,
-            desired,
-            key,
-        ),
-        steps=tuple(draft.changes),
-        checks=tuple(draft.checks),
-        reboot=reboot,
-        blacklists=tuple(blacklists),
-        images=learnt,
-        boot_change={"dropped": dropped, "reasons": reasons} if booting else {},
+    bare = without_steps(draft, goal, desired, key)
+    return (
+        bare
+        if draft.held
+        else with_record(
+            replace(
+                bare,
+                steps=tuple(draft.changes),
+                checks=tuple(draft.checks),
+                reboot=reboot,
+                blacklists=tuple(blacklists),
+                images=learnt,
+                boot_change={"dropped": outlook.dropped, "reasons": outlook.reasons}
+                if draft.changes_boot
+                else {},
+            )
+        )
     )
-    return replace(plan, steps=(), checks=(), reboot=False) if plan.held else with_record(plan)
+
+
+def without_steps(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
+    findings = tuple(dict.fromkeys(draft.findings))
+    return Plan(goal, draft.snapshot, findings, tuple(draft.questions), draft.held, desired, key)
 
 
 def with_record(plan: Plan) -> Plan:
@@ -180,5 +177,5 @@ def plan(goal: Goal, snapshot: Snapshot) -> Plan:
             "The host goes back to its last good settings once nobody is logged in.",
         )
     if draft.held or draft.questions:
-        return Plan(goal, snapshot, tuple(draft.findings), tuple(draft.questions), draft.held, desired, key)
+        return without_steps(draft, goal, desired, key)
     return converge(draft, goal, desired, key)

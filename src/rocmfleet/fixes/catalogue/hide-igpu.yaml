@@ -4,7 +4,7 @@ applies:
   gpus: [apu]
 elsewhere:
   verdict: no-effect
-  why: There is no integrated GPU to hide.
+  why: It needs both an integrated GPU and a discrete one.
 contributes:
   derived: hide-igpu
 downside: No ROCm program can use the integrated GPU. The display is not affected.
