@@ -57,7 +57,12 @@ def settle(goal: Goal, facts: dict[str, str], store: Store, ask_host: Answerer |
 
 def step_data(change: Change) -> dict[str, Any]:
     assert change.step
-    return {"target": change.target, **change.step.as_data(), "undo": change.undo and change.undo.as_data()}
+    return {
+        "target": change.target,
+        "action": change.action or "check",
+        **change.step.as_data(),
+        "undo": change.undo and change.undo.as_data(),
+    }
 
 
 def order_for(plan: Plan) -> dict[str, Any]:

@@ -25,7 +25,7 @@ FOLLOW_UPS = {
 
 
 def perform(state: State, step: Step) -> None:
-    progress(step["target"])
+    progress(f"{step['action']} {step['target']}")
     if step.get("then"):
         store.record(state, "owed", step["then"])
     resolve(step["do"])(state, **step["with"])

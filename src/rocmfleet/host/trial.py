@@ -189,7 +189,7 @@ def fall_back(state: State) -> None:
         store.log(state, WHO, f"fell back from generation {failed}: {why}")
         store.save(state)
     for target, step in trial["undo"].items():
-        transaction.perform(state, {"target": target, **step})
+        transaction.perform(state, {"action": "undo", "target": target, **step})
     for kernel in probe.kernels():
         initramfs.rebuild(state, kernel)
     for name in set(state["owed"]) & set(transaction.FOLLOW_UPS) - {"update-grub"}:

@@ -69,7 +69,7 @@ class Visit:
                 for check in report.checks
                 if check.result in ("failed", "not-checked")
             ),
-            ["A reboot has to follow; `rocmfleet rollout` does it safely."] * report.reboot,
+            ["then a reboot is needed, which pyinfra does not start"] * report.reboot,
         ]
         fresh = [text for text in map("\n".join, parts) if text and text not in self.said]
         self.said.update(fresh)

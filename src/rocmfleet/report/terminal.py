@@ -80,7 +80,7 @@ def check_lines(check: Check, hosts: str = "") -> Iterator[str]:
 
 
 def changes(reports: Sequence[HostReport]) -> Iterator[str]:
-    reboot = Change("", "then reboot, which only `rollout` does")
+    reboot = Change("", "then a reboot is needed")
     found = shared(
         reports,
         lambda one: [
@@ -189,7 +189,10 @@ def summary(reports: Sequence[HostReport]) -> Iterator[str]:
     yield f"{count(len(reports), 'host')}: " + ", ".join(
         style(f"{n} {state}", fg=colour_of(state)) for state, n in states.most_common()
     )
-    if not states.keys() & {"failed", "rolled-back"}:
+    if not any(report.profile for report in reports):
+        # After a rollback or a removal, `rollout` would offer the profile again.
+        yield from ["Reboot the hosts that need it when it suits you."] * ("reboot-pending" in states)
+    elif not states.keys() & {"failed", "rolled-back"}:
         yield from [NEXT_STEPS[state] for state in NEXT_STEPS if state in states][:1]
 
 
