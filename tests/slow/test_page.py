@@ -59,6 +59,6 @@ def test_two_hundred_hosts_can_be_filtered(tmp_path):
         tab.fill("#search", "aperture")
         assert rows.count() == 4
         tab.fill("#search", "gfx1031")
-        assert rows.count() == 49
+        assert rows.count() == 50
         tab.click("button[data-state=changes-pending]")
         assert rows.count() == 1

@@ -35,7 +35,7 @@ def explain(name: str, error: Exception) -> HostError:
         return HostError(
             text, f"Check that `ssh {name} true` works, and `ssh_user` and `ssh_key` in the inventory."
         )
-    return HostError(text, "Check that it is switched on.", "unreachable")
+    return HostError(text + ".", "Check that it is switched on.", "unreachable")
 
 
 class Connection:

@@ -112,9 +112,12 @@ def driver_path(kernel: str) -> str:
     """The amdgpu module that modprobe would load, relative to the kernel's module folder."""
     index = read_bytes(f"/lib/modules/{kernel}/modules.dep") or b""
     at = index.find(b"/amdgpu.ko")
-    if at < 0:
-        return ""
-    return index[index.rfind(b"\n", 0, at) + 1 : index.index(b":", at)].decode()
+    while at >= 0:
+        start = index.rfind(b"\n", 0, at) + 1
+        if b":" not in index[start:at]:  # After the colon come the modules that this one needs.
+            return index[start : index.index(b":", at)].decode()
+        at = index.find(b"/amdgpu.ko", at + 1)
+    return ""
 
 
 def hardware() -> dict[str, str]:

@@ -11,6 +11,8 @@ import jinja2
 from rocmfleet.report.model import BAD_STATES, HostReport
 from rocmfleet.report.text import plain
 
+TONES = ("bad", "wait", "good")
+
 
 def tone(state: str) -> str:
     return (
@@ -33,7 +35,7 @@ def write(path: Path, reports: Sequence[HostReport]) -> None:
     columns = {"GPUs": "gpu_names", "ROCm": "rocm", "Kernel": "kernel", "Firmware": "firmware"}
     page = template.render(
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
-        hosts=sorted(reports, key=lambda report: ("bad", "wait", "good").index(tone(report.state))),
+        hosts=sorted(reports, key=lambda report: (TONES.index(tone(report.state)), report.state)),
         states=Counter(report.state for report in reports).most_common(),
         spread={
             title: Counter(getattr(one, key) or "none" for one in reports if one.kernel).most_common()
