@@ -20,7 +20,7 @@ demo: .venv/made
 	@if $(SUDO) true; then $(SUDO) $(BIN)/python -B -m lab demo; else $(BIN)/python -m lab demo; fi
 
 test: system lint
-	$(SUDO) $(BIN)/pytest -n auto --maxprocesses=4 --dist=worksteal
+	$(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider -n auto --maxprocesses=4 --dist=worksteal
 
 lint: .venv/has-test
 	$(BIN)/ruff check .
@@ -30,7 +30,7 @@ lint: .venv/has-test
 
 test-slow: system .venv/has-test .venv/has-slow
 	$(call need,$(SLOW_PACKAGES) $(if $(shell command -v chromium),,chromium))
-	$(SUDO) $(BIN)/pytest -n 2 --dist=worksteal -m slow $(ONLY)
+	$(SUDO) $(BIN)/python -B -m pytest -p no:cacheprovider -n 2 --dist=worksteal -m slow $(ONLY)
 
 benchmark: system .venv/has-benchmark
 	$(SUDO) $(BIN)/python -m benchmarks $(ONLY)
@@ -51,6 +51,7 @@ system:
 	@python3 -c 'import ensurepip' 2>/dev/null || $(MAKE) --no-print-directory system
 	python3 -m venv .venv
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q src
 	@touch $@
 
 .venv/has-%: .venv/made

@@ -27,13 +27,24 @@ def show(title: str, line: str) -> None:
     subprocess.run([Path(sys.executable).with_name(program), *arguments], cwd=ROOT, check=True)
 
 
-def demo() -> None:
+def start() -> str:
+    """Start the lab, or say why that cannot be done."""
     if os.geteuid() or not namespaces_available():
-        print("Lab hosts need root and namespaces, which are not to be had here.")
+        return "Lab hosts need root and namespaces, which are not to be had here."
+    try:
+        PRACTICE.add(*HARDWARE)
+    except (RuntimeError, OSError) as error:
+        PRACTICE.destroy()
+        return f"{error}\nLab hosts cannot be started here."
+    return ""
+
+
+def demo() -> None:
+    if obstacle := start():
+        print(obstacle)
         show("The plan for saved snapshots of the lab", "rocmfleet plan --from lab/snapshots")
         return
     try:
-        PRACTICE.add(*HARDWARE)
         for title, line in TOUR:
             show(title, line)
     finally:
@@ -43,7 +54,8 @@ def demo() -> None:
 
 match sys.argv[1:]:
     case ["up"]:
-        PRACTICE.add(*HARDWARE)
+        if obstacle := start():
+            sys.exit(obstacle)
         print(
             f"The lab is up. Try `sudo {Path(sys.executable).with_name('rocmfleet')} plan`; "
             "`make lab-down` ends it."

@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import threading
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ BUILDS = Path("artifacts/builds")
 # Larger ones are hashed only when a host needs them, or by `check`.
 HASHED_UP_FRONT = 32 << 20
 BLOCK = 4096
+reading = threading.Lock()
 
 
 @cache
@@ -67,6 +69,15 @@ def listing(archive: Archive) -> str | HostError:
         return error
 
 
+def listing_aside(archive: Archive) -> str | HostError:
+    """In a thread: reading gigabytes would stall the other hosts' connections until they time out."""
+    import gevent
+
+    with reading:
+        found: str | HostError = gevent.get_hub().threadpool.apply(listing, (archive,))
+    return found
+
+
 def built(root: Path, recipe: Recipe, platform: str) -> Archive | None:
     """The checksum is written last, in `sha256sum`'s format, so half a build is no build."""
     path = root / BUILDS / f"{recipe.build_name(platform)}.tar.gz"
@@ -88,7 +99,7 @@ class Store:
         """None for a question that only the host can answer."""
         match question.split(" ", 2):
             case ["archive", sha256]:
-                found = listing(Archive(self.offered[sha256], sha256))
+                found = listing_aside(Archive(self.offered[sha256], sha256))
                 if isinstance(found, HostError):
                     raise HostError(found.message, found.hint, found.state)
                 return found

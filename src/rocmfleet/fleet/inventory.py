@@ -20,7 +20,7 @@ from rocmfleet.fleet import ssh
 from rocmfleet.problems import InputError, Problem, suggest
 
 ANSIBLE_NAMES = ("hosts.ini", "hosts.yaml", "hosts.yml", "hosts")
-SECONDS_KEYS = {"step_timeout": "slow", "trial_timeout": "trial"}
+SECONDS_KEYS = {"step_timeout": ("rebuild", "slow"), "trial_timeout": ("trial",)}
 
 
 def python_problem(error: BaseException, root: Path) -> Problem:
@@ -99,7 +99,7 @@ def limits_of(host: Host) -> dict[str, int]:
             raise InputError(
                 Problem(f"host {host.name}", f"`{key}` is {value!r}.", "Give a number of seconds.")
             )
-    return {SECONDS_KEYS[key]: int(value) for key, value in given.items()}
+    return {limit: int(value) for key, value in given.items() for limit in SECONDS_KEYS[key]}
 
 
 def load(root: Path, limits: Sequence[str] | None, *, connecting: bool = True) -> list[Host]:

@@ -9,8 +9,8 @@ from rocmfleet.fleet.session import Session
 from rocmfleet.host.wire import HostError
 from rocmfleet.report.model import HostReport, troubled
 
-# Well above the number of hosts that are ever off, so that their timeouts run side by side.
-AT_ONCE = 128
+# Each holds one socket. Most of a long run is waiting, on a reboot, a soak or a host that is off.
+AT_ONCE = 512
 
 
 class Display(Protocol):

@@ -22,6 +22,8 @@ SYSTEM_KNOWN_HOSTS = "/etc/ssh/ssh_known_hosts"
 UNKNOWN_KEY = "Unknown host key"
 # A jump host's sshd starts to drop connections at ten that have not logged in yet.
 through_proxy = BoundedSemaphore(8)
+# More handshakes than this would take so long over each other that they could time out.
+directly = BoundedSemaphore(100)
 stock_policy: Any = client.get_missing_host_key_policy
 
 
@@ -94,9 +96,7 @@ class FleetConnector(SSHConnector):
     def connect(self) -> None:
         settings = client.get_ssh_config(self.data["ssh_config_file"])
         found = settings.lookup(self.data["ssh_hostname"] or self.host.name) if settings else {}
-        with (
-            through_proxy if found.get("proxyjump") or found.get("proxycommand") else contextlib.nullcontext()
-        ):
+        with through_proxy if found.get("proxyjump") or found.get("proxycommand") else directly:
             super().connect()
 
     def disconnect(self) -> None:

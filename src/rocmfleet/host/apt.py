@@ -63,7 +63,7 @@ def simulate(folder: str, planned: dict[str, str | None], wanted: list[str]) -> 
     files.write(folder + "/apt.conf", PREVIEW.format(folder).encode())
     apt = ("apt-get", "-c", folder + "/apt.conf")
     # A repository of someone else's may be down; only the simulation decides.
-    refreshed = attempt(*apt, "update", slow=True)
+    refreshed = attempt(*apt, "update", limit="slow")
     status, output, errors = attempt(*apt, "--simulate", *INSTALL, *wanted)
     unmet = re.findall(r"^ .*(?:Depends|Conflicts|Breaks): .*$", output, re.MULTILINE)
     problem = "\n".join([tail(refreshed.errors, 2), *unmet[:5], tail(errors, 3)]).strip()
@@ -73,9 +73,9 @@ def simulate(folder: str, planned: dict[str, str | None], wanted: list[str]) -> 
 
 def install(wanted: list[str]) -> None:
     wait_for_locks()
-    attempt("dpkg", "--configure", "--pending", slow=True)  # After a run that was killed.
-    attempt("apt-get", "update", slow=True)
-    run("apt-get", *KEEP_CONFIGURATION, *INSTALL, "--fix-broken", *wanted, slow=True)
+    attempt("dpkg", "--configure", "--pending", limit="slow")  # After a run that was killed.
+    attempt("apt-get", "update", limit="slow")
+    run("apt-get", *KEEP_CONFIGURATION, *INSTALL, "--fix-broken", *wanted, limit="slow")
 
 
 def unneeded(spare: dict[str, bool]) -> list[str]:
@@ -100,4 +100,4 @@ def unneeded(spare: dict[str, bool]) -> list[str]:
 def erase(leaving: list[str]) -> None:
     """Through dpkg, which refuses where apt would take other packages along."""
     wait_for_locks()
-    run("dpkg", "--purge", *leaving, slow=True)
+    run("dpkg", "--purge", *leaving, limit="slow")

@@ -71,7 +71,7 @@ def debian_source(package: str, folder: str) -> str:
         "Dir::Cache": folder + "/apt/cache",
     }
     apt = ("apt-get", "--quiet", *(f"--option={name}={path}" for name, path in places.items()))
-    commands.attempt(*apt, "update", slow=True)
+    commands.attempt(*apt, "update", limit="slow")
     logged(*apt, "source", package, cwd=folder)
     return os.path.dirname(glob.glob(folder + "/*/debian")[0])
 

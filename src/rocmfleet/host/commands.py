@@ -16,9 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 Outcome = namedtuple("Outcome", "status output errors")  # noqa: PYI024 (typing is slow to import)
-QUICK = 120
-# Seconds for a rebuild or an installation, and for a trial boot to come up. Host data can set them.
-limits = {"slow": 3600, "trial": 180}
+# Seconds for a query, an initramfs, a build or installation, and a trial boot. Host data can set them.
+limits = {"quick": 120, "rebuild": 900, "slow": 3600, "trial": 180}
 
 
 def kill_group(process: subprocess.Popen[bytes]) -> None:
@@ -26,9 +25,9 @@ def kill_group(process: subprocess.Popen[bytes]) -> None:
         os.killpg(process.pid, signal.SIGKILL)
 
 
-def attempt(*command: str, slow: bool = False, **options: Any) -> Outcome:
-    limit = limits["slow"] if slow else QUICK
-    deadline = time.monotonic() + limit
+def attempt(*command: str, limit: str = "quick", **options: Any) -> Outcome:
+    seconds = limits[limit]
+    deadline = time.monotonic() + seconds
     try:
         process = subprocess.Popen(
             command,
@@ -42,14 +41,14 @@ def attempt(*command: str, slow: bool = False, **options: Any) -> Outcome:
         return Outcome(127, "", f"{command[0]} is not installed")
     while time.monotonic() < deadline:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            output, errors = process.communicate(timeout=min(BEAT_SECONDS, limit))
+            output, errors = process.communicate(timeout=min(BEAT_SECONDS, seconds))
             return Outcome(
                 process.returncode, output.decode(errors="replace"), errors.decode(errors="replace")
             )
         beat()
     kill_group(process)
     raise HostError(
-        f"{command[0]} did not finish in {limit} s and was stopped.",
+        f"{command[0]} did not finish in {seconds} s and was stopped.",
         "Run it by hand to see what it waits for; `step_timeout` in the host's data sets the limit.",
     )
 
@@ -58,9 +57,9 @@ def tail(text: str, lines: int = 8) -> str:
     return "\n".join(text.strip().splitlines()[-lines:])
 
 
-def run(*command: str, slow: bool = False, **options: Any) -> str:
+def run(*command: str, limit: str = "quick", **options: Any) -> str:
     """The output of a command that has to succeed."""
-    status, output, errors = attempt(*command, slow=slow, **options)
+    status, output, errors = attempt(*command, limit=limit, **options)
     if status:
         raise HostError(
             f"{command[0]} failed with status {status}:\n{tail(errors or output)}",

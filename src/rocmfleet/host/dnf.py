@@ -35,7 +35,7 @@ def simulate(folder: str, planned: dict[str, str | None], wanted: list[str]) -> 
     places = {"reposdir": "repos", "cachedir": "cache", "logdir": "log", "persistdir": "persist"}
     private = [f"--setopt={option}={folder}/{part}" for option, part in places.items()]
     # Declining the transaction gives status 1, as a failure does.
-    status, output, errors = attempt("dnf", *private, "--assumeno", *INSTALL, *wanted, slow=True)
+    status, output, errors = attempt("dnf", *private, "--assumeno", *INSTALL, *wanted, limit="slow")
     arriving = re.findall(r"^ (\S+)\s+(?:x86_64|aarch64|noarch)\s+(\S+)", output, re.MULTILINE)
     failed = status and "Operation aborted" not in output + errors
     return {"arriving": dict(arriving), "problem": tail(errors, 6) if failed else ""}
@@ -43,9 +43,9 @@ def simulate(folder: str, planned: dict[str, str | None], wanted: list[str]) -> 
 
 def install(wanted: list[str]) -> None:
     # dnf waits for its own lock; the deadline of a slow command bounds that.
-    run("dnf", "--assumeyes", "--refresh", *INSTALL, *wanted, slow=True)
+    run("dnf", "--assumeyes", "--refresh", *INSTALL, *wanted, limit="slow")
     if "amdgpu-dkms" in wanted:
-        run("dnf", "--assumeyes", "distro-sync", "amdgpu-dkms*", slow=True)
+        run("dnf", "--assumeyes", "distro-sync", "amdgpu-dkms*", limit="slow")
 
 
 def unneeded(spare: dict[str, bool]) -> list[str]:
@@ -63,4 +63,4 @@ def unneeded(spare: dict[str, bool]) -> list[str]:
 
 def erase(leaving: list[str]) -> None:
     run("rpm", "--erase", "--test", *leaving)  # dnf would take dependent packages along.
-    run("dnf", "--assumeyes", "--disablerepo=*", "remove", "--noautoremove", *leaving, slow=True)
+    run("dnf", "--assumeyes", "--disablerepo=*", "remove", "--noautoremove", *leaving, limit="slow")

@@ -70,7 +70,7 @@ def unpack(_: State, name: str, sha256: str, directory: str, patch_list: list[li
 
 def discard(name: str) -> None:
     if which("dkms") and os.path.isdir(f"{TREE}/{name}"):
-        attempt(*dkms("remove", name, "--all"), slow=True)
+        attempt(*dkms("remove", name, "--all"), limit="slow")
     files.discard_tree(f"{TREE}/{name}")
     files.discard_tree(source_folder(name))
 
@@ -85,7 +85,7 @@ def build(_: State, name: str) -> None:
         if names(f"{TREE}/{name}/{kernel}/{os.uname().machine}/module"):
             continue
         progress(f"building amdgpu for {kernel}")
-        status, output, errors = attempt(*dkms("build", name, "-k", kernel), slow=True)
+        status, output, errors = attempt(*dkms("build", name, "-k", kernel), limit="slow")
         if status:
             log = read(f"{TREE}/{name}/build/make.log") or ""
             faults = "\n".join(line for line in log.splitlines() if "error" in line.lower())
@@ -101,13 +101,13 @@ def choose(_: State, name: str | None) -> None:
     """Install this build for every kernel, or with none go back to the stock module."""
     for kernel in kernels():
         if installed(kernel) not in ("", name):
-            run(*dkms("uninstall", installed(kernel), "-k", kernel), slow=True)
+            run(*dkms("uninstall", installed(kernel), "-k", kernel), limit="slow")
         if name:
             if installed(kernel):
-                run(*dkms("uninstall", name, "-k", kernel), slow=True)
+                run(*dkms("uninstall", name, "-k", kernel), limit="slow")
             # Without --force, DKMS declines a module that is not newer, and exits 0.
-            run(*dkms("install", name, "--force", "-k", kernel), slow=True)
-        run("depmod", kernel, slow=True)
+            run(*dkms("install", name, "--force", "-k", kernel), limit="slow")
+        run("depmod", kernel, limit="slow")
         loads = run("modinfo", "-k", kernel, "-n", "amdgpu").strip()
         built = f"{TREE}/{name}/{kernel}/{os.uname().machine}/module/{os.path.basename(loads)}"
         if name and read_bytes(loads) != read_bytes(built):
@@ -118,7 +118,7 @@ def choose(_: State, name: str | None) -> None:
     # DKMS builds the highest version that it knows for a new kernel, so it may know only this one.
     for other in versions():
         if other != name:
-            run(*dkms("remove", other, "--all"), slow=True)
+            run(*dkms("remove", other, "--all"), limit="slow")
 
 
 def require_packaged(_: State) -> None:
@@ -142,4 +142,4 @@ def prune(needed: list[str]) -> None:
             if name not in needed:
                 discard(name)
             elif name in versions():
-                run(*dkms("remove", name, "--all"), slow=True)
+                run(*dkms("remove", name, "--all"), limit="slow")

@@ -30,9 +30,9 @@ def contents(image: str, *, dracut: bool) -> dict[str, Any]:
     """The image's copy of /etc/modprobe.d, its amdgpu module, and whether it unpacks at all."""
     with files.scratch() as folder:
         if dracut:
-            outcome = attempt("lsinitrd", "--unpack", image, cwd=folder, slow=True)
+            outcome = attempt("lsinitrd", "--unpack", image, cwd=folder, limit="rebuild")
         else:
-            outcome = attempt("unmkinitramfs", image, folder, slow=True)
+            outcome = attempt("unmkinitramfs", image, folder, limit="rebuild")
         if "No space left" in outcome.errors:
             raise HostError(f"/run is too small to unpack {image}.", "Free some space there.")
         copies, driver, has_init = {}, "", False
@@ -78,9 +78,9 @@ def rebuild(state: State, kernel: str) -> None:
     with files.scratch("/boot") as folder:
         staged = f"{folder}/{os.path.basename(image)}"
         if dracut:
-            run("dracut", "--force", "--quiet", staged, kernel, slow=True)
+            run("dracut", "--force", "--quiet", staged, kernel, limit="rebuild")
         else:
-            run("update-initramfs", "-c", "-k", kernel, "-b", folder, slow=True)
+            run("update-initramfs", "-c", "-k", kernel, "-b", folder, limit="rebuild")
         found = contents(staged, dracut=dracut)
         check(found, kernel, state["watched"])
         files.sync(staged)
@@ -88,6 +88,6 @@ def rebuild(state: State, kernel: str) -> None:
     hooks = "/etc/initramfs/post-update.d"
     if names(hooks):
         # Boot loaders that keep their own copy of the image learn of it here.
-        run("run-parts", "--arg=" + kernel, "--arg=" + image, hooks, slow=True)
+        run("run-parts", "--arg=" + kernel, "--arg=" + image, hooks, limit="rebuild")
     state["images"][kernel] = {**found, "signature": signature(image)}
     store.save(state)

@@ -34,7 +34,7 @@ def perform(state: State, step: Step) -> None:
 def follow_up(state: State, name: str) -> None:
     command = FOLLOW_UPS[name]
     if which(command[0]) and (name != "daemon-reload" or os.path.isdir("/run/systemd/system")):
-        resolve("commands.run")(*command, slow=True)
+        resolve("commands.run")(*command, limit="slow")
     store.forget(state, "owed", name)
 
 

@@ -195,7 +195,7 @@ def fall_back(state: State) -> None:
     for name in set(state["owed"]) & set(transaction.FOLLOW_UPS) - {"update-grub"}:
         transaction.follow_up(state, name)
     if trial["hold_driver"] and trial["loaded"]:
-        attempt("modprobe", "amdgpu", slow=True)
+        attempt("modprobe", "amdgpu", limit="slow")
 
 
 def judge() -> None:

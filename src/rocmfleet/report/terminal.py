@@ -57,7 +57,7 @@ def table(heading: Sequence[str], body: Iterable[Sequence[Cell | str]]) -> Itera
 
 
 def change_lines(change: Change, *, diff: bool = True) -> Iterator[str]:
-    yield style(plain(f"{change.action} {change.target}"), bold=True)
+    yield style(plain(f"{change.action} {change.target}".strip()), bold=True)
     for line in plain(change.diff).splitlines() if diff else ():
         colour = (
             None if line.startswith(("---", "+++")) else {"+": "green", "-": "red", "@": "cyan"}.get(line[:1])
