@@ -130,14 +130,16 @@ def test_services_inhibitors_and_removal(vm, fleet):
     vm.run("systemctl restart ollama")
     assert f"ODD={value}\0" in vm.run("cat /proc/$(systemctl show -p MainPID --value ollama)/environ")
     assert fleet.json("verify").checks["ollama.service"] == "passed"
-    in_user_service = "systemd-run --user --machine=student1@ --quiet --wait --pipe printenv ODD"
-    assert vm.run(in_user_service) == value + "\n"
-    vm.run("systemctl stop 'user@1001'")
+    vm.run("""
+        systemctl start user@1001
+        setpriv --reuid=1001 env XDG_RUNTIME_DIR=/run/user/1001 systemd-run --user sh -c 'printenv ODD > /tmp/odd'""")
+    vm.wait("test -s /tmp/odd", 60)
+    assert vm.run("cat /tmp/odd; systemctl stop user@1001") == value + "\n"
 
     fleet.profile("kernel_args: [iommu=pt]")
     deferred = fleet.json("rollout", "-y", status=3)
     assert deferred.host["state"] == "deferred"
-    assert "inhibited by trainer (training)" in deferred.out
+    assert "Deferred: shutdown is inhibited by trainer (training)." in deferred.out
 
     fleet.apply(seconds=LONG)
     fleet.run("remove", "-y", seconds=LONG)
