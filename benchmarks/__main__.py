@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from benchmarks import page
 from benchmarks.scenarios import SCENARIOS
 from lab.hosts import Lab
 from tests.support.fleet import ROOT
@@ -36,6 +35,9 @@ def main(names: list[str]) -> None:
             RESULTS.write_text(json.dumps(results, indent=1) + "\n")
     finally:
         lab.destroy()
+    # Only now: a child starts with the peak memory of this process, and matplotlib is large.
+    from benchmarks import page
+
     page.write({title: tools for name in SCENARIOS for title, tools in results.get(name, {}).items()})
 
 

@@ -10,10 +10,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from rocmfleet.cli.local import SKELETON
-
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
+SKELETON = ROOT / "src/rocmfleet/skeleton"
 # Every path that a host could be left different in, with its kind, mode, owner and content.
 FINGERPRINT = """
 find {0} -xdev \\( -type d -printf '%p d %m %U\\n' -o -printf '%p %y %m %U %G %l\\n' \\) | sort

@@ -43,7 +43,12 @@ def save_snapshot(session: Session, folder: Path) -> None:
     """With the answers that a changed profile is likely to need."""
     snapshot = Snapshot(session.facts)
     likely = [f"modinfo {kernel} {module}" for kernel in snapshot.kernels for module in GPU_MODULES]
-    likely += [f"image {name}" for name, kernel in snapshot.kernels.items() if kernel.image_signature]
+    noted = {held["signature"] for held in snapshot.state["images"].values()}
+    likely += [
+        f"image {name}"
+        for name, kernel in snapshot.kernels.items()
+        if kernel.image_signature not in {"", *noted}
+    ]
     likely += ["space /boot", "secure-boot", *(["grub"] if snapshot["grub-menu"] else [])]
     snapshots.save(
         folder, session.name, session.facts | session.ask([one for one in likely if one not in session.facts])
