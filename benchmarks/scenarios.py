@@ -84,8 +84,6 @@ def hundred(lab: Lab, root: Path) -> Iterator[Row]:
         return job.run(tool)
 
     yield "One variable changed, 100 hosts", in_turn(change, [STOCK, *APPLIERS])
-    others = ("verify", "history", "discover", "rollout --dry", "rollback -y")
-    yield "Other commands, 100 hosts", in_turn(job.run, [f"rocmfleet {one}" for one in others])
 
 
 def many(lab: Lab, root: Path) -> Iterator[Row]:
@@ -96,6 +94,9 @@ def many(lab: Lab, root: Path) -> Iterator[Row]:
     job.run("rocmfleet apply")
     tools = ["rocmfleet status", "pyinfra deploy.py"]
     yield "250 converged hosts, 1,024 open files", in_turn(job.run, tools)
+    others = ("verify", "history", "discover", "rollout --dry", "rollback -y")
+    yield "Other commands, 250 hosts (one run)", in_turn(job.run, [f"rocmfleet {one}" for one in others], 1)
+    job.run("rocmfleet apply -y --retry")
     with socket.create_server(("127.0.0.1", 0), backlog=64) as silent:
         dead = "".join(
             f"Host ws{number:03}\n HostName 127.0.0.1\n Port {silent.getsockname()[1]}\n"
