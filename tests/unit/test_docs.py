@@ -5,7 +5,6 @@ import re
 import pytest
 import yaml
 
-from rocmfleet import operations
 from rocmfleet.cli import main
 from rocmfleet.fleet.folder import Folder
 from tests.support import archives, docs, planning
@@ -57,7 +56,9 @@ def test_generated_parts_are_current():
 
 def test_every_command_and_operation_is_documented():
     assert all(f"`{name}" in (ROOT / "docs/commands.md").read_text() for name in main.commands)
-    assert all(f"| `{name}` |" in (ROOT / "docs/pyinfra.md").read_text() for name in operations.__all__)
+    # Read, not imported: pyinfra would patch this process for gevent.
+    names = re.findall(r'(?m)^    "(\w+)",', (ROOT / "operations/__init__.py").read_text())
+    assert names and all(f"| `{name}` |" in (ROOT / "docs/pyinfra.md").read_text() for name in names)
 
 
 def test_links_lead_somewhere():
