@@ -4,6 +4,9 @@ import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+# Exit statuses that `rocmfleet` and the `pyinfra` adapter share.
+BAD_INPUT, INTERRUPTED = 2, 130
+
 
 @dataclass(frozen=True)
 class Problem:

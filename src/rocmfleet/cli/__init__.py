@@ -12,11 +12,10 @@ from typing import Any, TypeVar
 
 import click
 
-from rocmfleet.problems import InputError
+from rocmfleet.problems import BAD_INPUT, INTERRUPTED, InputError
 from rocmfleet.report.text import plain
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-BAD_INPUT, INTERRUPTED = 2, 130
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)

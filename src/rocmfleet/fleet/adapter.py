@@ -14,10 +14,8 @@ from pyinfra_cli import cli
 
 from rocmfleet.fleet import inventory
 from rocmfleet.fleet.folder import folder_at
-from rocmfleet.problems import InputError, Problem
+from rocmfleet.problems import BAD_INPUT, INTERRUPTED, InputError, Problem
 from rocmfleet.report.text import plain
-
-BAD_INPUT, INTERRUPTED = 2, 130
 
 
 def check_run(hosts: Inventory, options: dict[str, Any]) -> None:

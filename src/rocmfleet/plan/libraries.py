@@ -1,9 +1,10 @@
 """Whether a ROCm release has math kernels for the GPUs that programs will see."""
 
 from rocmfleet.fixes.fix import within
-from rocmfleet.plan import devices, overrides, repositories
+from rocmfleet.plan import devices, overrides
 from rocmfleet.plan.desired import Desired
 from rocmfleet.plan.draft import Draft
+from rocmfleet.profile.model import is_core_sdk
 
 # What AMD's classic rocBLAS packages are reported to hold. It serves only until they are installed.
 EXPECTED = {
@@ -26,7 +27,7 @@ def check(draft: Draft, desired: Desired) -> None:
             found.blas_targets if found else frozenset(),
             "has no",
         )
-    elif coming and coming.source == "amd" and not repositories.is_core(coming.version):
+    elif coming and coming.source == "amd" and not is_core_sdk(coming.version):
         known = frozenset(target for target, releases in EXPECTED.items() if within(coming.version, releases))
         version, verb = coming.version, "is not known to have"
     else:

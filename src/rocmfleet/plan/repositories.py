@@ -8,7 +8,7 @@ from rocmfleet.plan.desired import Desired, RocmPackages
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.render import managed
 from rocmfleet.plan.snapshot import Snapshot
-from rocmfleet.profile.model import FIRST_CORE_SDK, Rocm, release
+from rocmfleet.profile.model import Rocm, is_core_sdk
 
 CLASSIC, CORE, DRIVER = (
     "https://repo.radeon.com/rocm",
@@ -29,10 +29,6 @@ class Repository:
     key: str
 
 
-def is_core(version: str) -> bool:
-    return release(version) >= FIRST_CORE_SDK
-
-
 def series(version: str) -> str:
     return ".".join(version.split(".")[:2])
 
@@ -43,7 +39,7 @@ def packages_for(rocm: Rocm | None, snapshot: Snapshot, targets: Sequence[str]) 
         return None
     if rocm.source == "distro":
         names = list(rocm.packages or ("rocminfo", "hipcc"))
-    elif rocm.is_core_sdk:
+    elif is_core_sdk(rocm.version):
         stems = [name + series(rocm.version) for name in rocm.packages or ("amdrocm",)]
         names = [f"{stem}-{target}" for stem in stems for target in sorted(set(targets))]
     else:
@@ -55,7 +51,7 @@ def packages_for(rocm: Rocm | None, snapshot: Snapshot, targets: Sequence[str]) 
 
 
 def link_for(rocm: RocmPackages) -> tuple[str, str]:
-    if is_core(rocm.version):
+    if is_core_sdk(rocm.version):
         return "/opt/rocm/core", f"/opt/rocm/core-{series(rocm.version)}"
     return "/opt/rocm", f"/opt/rocm-{rocm.version}"
 
@@ -70,7 +66,7 @@ def needed(desired: Desired, snapshot: Snapshot) -> list[Repository]:
     suite, number = UBUNTU_SUITES.get(codename, codename), os.get("VERSION_ID", "")
     major, machine = number.partition(".")[0], snapshot["machine"]
     if (rocm := desired.rocm) and rocm.source == "amd":
-        if is_core(rocm.version):
+        if is_core_sdk(rocm.version):
             base = rocm.mirror or CORE
             path = os.get("ID", "") + number.replace(".", "") if apt else f"rhel{major}/{machine}"
             found.append(
@@ -123,7 +119,7 @@ def files(draft: Draft, desired: Desired) -> dict[str, str | None]:
     )
     # A distribution's rocminfo has a higher version than AMD's. Above 1000, apt also downgrades.
     pins = [("*", "release o=repo.radeon.com", 600), ("amdgpu-dkms*", "release o=repo.radeon.com", 1001)]
-    if desired.rocm and is_core(desired.rocm.version) and desired.rocm.version.count(".") == 2:
+    if desired.rocm and is_core_sdk(desired.rocm.version) and desired.rocm.version.count(".") == 2:
         pins.append((f"amdrocm*{series(desired.rocm.version)}*", f"version {desired.rocm.version}*", 1001))
     return {
         paths.APT_KEY: key,

@@ -25,6 +25,10 @@ def release(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split(".") if part)
 
 
+def is_core_sdk(version: str) -> bool:
+    return release(version) >= FIRST_CORE_SDK
+
+
 @dataclass(frozen=True)
 class Archive:
     path: Path
@@ -39,10 +43,6 @@ class Rocm:
     mirror: str = ""
     key: str = ""
     """The signing key itself, if the fleet folder has it."""
-
-    @property
-    def is_core_sdk(self) -> bool:
-        return release(self.version) >= FIRST_CORE_SDK
 
     def accepts(self, version: str) -> bool:
         wanted = release(self.version)

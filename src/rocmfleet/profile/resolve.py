@@ -16,6 +16,7 @@ from rocmfleet.profile.model import (
     Patch,
     Profile,
     Rocm,
+    is_core_sdk,
     release,
 )
 
@@ -81,7 +82,7 @@ class Resolver:
         )
         if rocm.source != "distro" and not rocm.version:
             self.object_to("rocm", "`rocm` has no `version`.", "Add one, such as `version: 6.2.4`.")
-        elif rocm.source == "amd" and not rocm.is_core_sdk and len(release(rocm.version)) < 3:
+        elif rocm.source == "amd" and not is_core_sdk(rocm.version) and len(release(rocm.version)) < 3:
             message = f"AMD has a repository for each exact version, and {rocm.version} is several."
             self.object_to("rocm version", message, f"Write one, such as {rocm.version}.0.")
         return replace(rocm, **self.repository("rocm"))  # type: ignore[arg-type]
