@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 # Exit statuses that `rocmfleet` and the `pyinfra` adapter share.
-BAD_INPUT, INTERRUPTED = 2, 130
+FINE, TROUBLE, BAD_INPUT, PENDING, INTERRUPTED = 0, 1, 2, 3, 130
 
 
 @dataclass(frozen=True)

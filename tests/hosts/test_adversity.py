@@ -27,7 +27,7 @@ PAUSE = (
     ("setup", "phrase", "mend"),
     [
         (FULL.format("/boot"), "/boot has 0 MiB free", "rm /boot/fill"),
-        (FULL.format("/opt"), "/opt/rocmfleet has 0 MiB free", "rm /opt/fill"),
+        (FULL.format("/opt"), "/opt has 0 MiB free", "rm /opt/fill"),
         (FULL.format("/var/lib"), "No space left on device", "rm /var/lib/fill"),
         ("mount --bind -o ro /etc /etc", "Read-only file system", "umount -l /etc"),
         ("chmod 777 /opt", "/opt can be written by a user other than root", "chmod 755 /opt"),
@@ -112,7 +112,7 @@ def test_a_probe_past_its_limit_is_refused(fleet, host):
 
 @pytest.mark.parametrize(
     ("text", "phrase"),
-    [('{"format": 2}', "Upgrade rocmfleet"), ('{"format": 1, "ser', "is damaged"), ("", "is damaged")],
+    [('{"format": 99}', "Upgrade rocmfleet"), ('{"format": 1, "ser', "is damaged"), ("", "is damaged")],
 )
 def test_state_that_cannot_be_read_is_left_as_it_is(fleet, host, text, phrase):
     host.run(f"mkdir {paths.STATE_DIR}; cat > {paths.STATE}", text.encode())

@@ -11,6 +11,7 @@ import pytest
 
 from rocmfleet.host import paths
 from tests.support import archives
+from tests.support.acts import QUICK_IMAGE
 from tests.support.fleet import fingerprint
 
 COMMANDS = ("apply", "rollback", "remove", "rollout")
@@ -24,13 +25,10 @@ MANAGED = (
     paths.RUNTIME + "/" + archives.LIBRARY,
     f"{paths.UNITS}/ollama.service.d/{paths.UNIT_DROP_IN}",
 )
-# The smallest image that the real tools make, so that the trials spread over all the steps.
-PREPARE = """
-echo 'options amdgpu cwsr_enable=0' > /etc/modprobe.d/hand.conf; echo KEEP=me > /etc/environment
-cd /usr/share/initramfs-tools/hooks && rm -f $(ls | grep -v klibc)
-printf 'COMPRESS=zstd\\nCOMPRESSLEVEL=1\\n' > /etc/initramfs-tools/conf.d/quick
-update-initramfs -u
-"""
+PREPARE = (
+    "echo 'options amdgpu cwsr_enable=0' > /etc/modprobe.d/hand.conf; echo KEEP=me > /etc/environment"
+    + QUICK_IMAGE
+)
 
 
 def contents(host):

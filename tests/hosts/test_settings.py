@@ -17,8 +17,9 @@ ODD = {
 LEFTOVERS = """
 printf '# From a forum\\noptions amdgpu mtype_local=1\\noptions amdgpu noretry=0 vm_fragment_size=9\\n' > /etc/modprobe.d/amdgpu-mtype.conf
 cat > /etc/profile.d/rocm-patched.sh <<'END'
+export HSA_OVERRIDE_GFX_VERSION=10.3.0
 if [ -d /opt ]; then
-  export HSA_OVERRIDE_GFX_VERSION=10.3.0
+  export HSA_ENABLE_SDMA=0
 fi
 export ROCM_PATH=/opt/rocm-patched
 export LD_LIBRARY_PATH=/opt/rocm-patched/lib:$LD_LIBRARY_PATH
@@ -167,6 +168,7 @@ def test_a_mixed_lab_converges_with_no_profile_typed(lab, fleet):
         "MIOPEN_DISABLE_CACHE",
         "gfx1030 code on gfx1100",
         "patched by hand",
+        "rocm-patched.sh:3 stays as it is: it does not always run",
     ):
         assert phrase in said
     profiles = {path.stem: path.read_text() for path in fleet.root.glob("profiles/*")}
@@ -190,7 +192,7 @@ def test_a_mixed_lab_converges_with_no_profile_typed(lab, fleet):
         "10.3.0/0///vim",
         "10.3.0/0///vim",
         "////",
-        "//GPU-0000000000abc002//",
+        "///1/",
         "////",
     ]
 
@@ -226,4 +228,4 @@ def test_an_ansible_inventory_serves_as_the_inventory(lab, fleet):
         "ws002": "ok",
         "big": "changes-pending",
     }
-    assert jump.run("cat /run/lab/sshd.log").count("Accepted") == 3
+    assert jump.run("cat /run/lab/sshd.log").count("Accepted") == 4

@@ -3,6 +3,7 @@
 import json
 import subprocess
 
+import pytest
 from junitparser import JUnitXml
 
 from tests.support.fleet import eventually, shadow
@@ -92,14 +93,17 @@ def test_a_soak_survives_a_dropped_connection_and_a_killed_run(fleet, host):
     assert host.run("ls /run | grep soak || true") == ""
 
 
-def test_a_users_interpreter_is_not_run_by_the_administrator(fleet, host):
-    host.run("cd /home/student1; printf '#!/bin/sh\\nid -un; exit 1' > python; chmod 755 python .")
-    fleet.profile("checks: {python: /home/student1/python, workloads: [tensors]}")
-    assert "exit status 1: student1" in fleet.run("verify", status=1).out
-
-
 def test_a_refused_host_still_reports_its_kernel_log(fleet, host):
     host.run("echo 'amdgpu: Fatal error during GPU init' >> /run/lab/kernel.log")
     fleet.profile(gpu="rdna4")
     result = fleet.json("verify", status=1)
     assert (result.host["state"], result.checks["kernel log"]) == ("refused", "failed")
+
+
+@pytest.mark.parametrize(
+    "printed", ["{a}", '{"on_gpu": true}', '{"on_gpu": true, "version": "2", "error": "x"}']
+)
+def test_a_workload_that_prints_nonsense_fails_plainly(fleet, host, printed):
+    shadow(host, "odd-python", f"echo 'RESULT {printed}'")
+    fleet.profile("checks: {python: /usr/local/sbin/odd-python, workloads: [tensors]}")
+    assert fleet.json("verify", status=1).checks["workload tensors"] == "failed"

@@ -43,7 +43,7 @@ def report(number):
 def test_two_hundred_hosts_can_be_filtered(tmp_path):
     from playwright.sync_api import sync_playwright
 
-    page.write(tmp_path / "fleet.html", [report(number) for number in range(1, 201)])
+    (tmp_path / "fleet.html").write_text(page.render([report(number) for number in range(1, 201)]))
     with sync_playwright() as playwright:
         tab = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET).new_page(
             viewport={"width": 1400, "height": 900}

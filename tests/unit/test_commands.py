@@ -111,11 +111,69 @@ def test_text_from_a_host_stays_text(tmp_path):
     ]
     views = (terminal.changes, terminal.overview, terminal.matrix, terminal.remarks)
     shown = re.sub(r"\x1b\[[0-9]+m", "", "\n".join(line for view in views for line in view(reports)))
-    page.write(tmp_path / "page", reports)
-    junit.write(tmp_path / "junit", reports)
+    (tmp_path / "page").write_text(page.render(reports))
+    (tmp_path / "junit").write_text(junit.render(reports))
 
     for text in (shown, (tmp_path / "page").read_text(), (tmp_path / "junit").read_text()):
         assert not set(text) & set("\x1b\x07\r\x00\u202e")
     assert "<script>x" not in (tmp_path / "page").read_text()
     parsed = JUnitXml.fromfile(str(tmp_path / "junit"))
     assert (parsed.tests, parsed.failures, parsed.errors) == (2, 1, 1)
+
+
+def in_shell(folder, line):
+    """Run a command line in the fleet folder, and hold that it shows no traceback."""
+    env = {**folder.env, "PATH": f"{BIN}:{folder.env['PATH']}"}
+    done = subprocess.run(line, shell=True, cwd=folder.root, env=env, capture_output=True, check=False)
+    text = (done.stdout + done.stderr).decode("latin-1")
+    assert "Traceback" not in text and "Exception" not in text and "Unexpected" not in text, text
+    return done.returncode, text
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "phrase"),
+    [
+        ("rocmfleet status --html /dev/full", 1, "/dev/full was not written: No space left"),
+        ("rocmfleet status --junit /dev/full", 1, "1 unreachable"),
+        ("rocmfleet status --html deploy.py/page.html", 2, "cannot be written"),
+        ("rocmfleet check > /dev/full", 1, "Standard output cannot be written"),
+        ("rocmfleet schema > /dev/full", 1, "Standard output cannot be written"),
+        ("rocmfleet --help > /dev/full", 1, "No space left"),
+        ("rocmfleet plan --json --limit nope > /dev/full", 1, "matches `nope`"),
+        ("rocmfleet check >&-", 0, ""),
+        ("rocmfleet check nope 2>&-", 2, ""),
+        ("rocmfleet rollout -y 2> /dev/full", 1, "1 unreachable"),
+        ("rocmfleet apply <&-", 1, "1 unreachable"),
+        ("PYTHONIOENCODING=latin-1 rocmfleet check lab", 0, "\\u7814"),
+    ],
+)
+def test_streams_and_files_that_will_not_have_it(folder, line, status, phrase):
+    folder.profile("description: 研究室")
+    found, text = in_shell(folder, line)
+    assert (found, phrase in text) == (status, True), text
+
+
+def test_a_report_that_cannot_be_written_leaves_the_last_one(folder):
+    folder.profile()
+    folder.write("page.html", "yesterday's")
+    assert (
+        "File too large"
+        in in_shell(folder, "trap '' XFSZ; ulimit -f 1; rocmfleet status --html page.html")[1]
+    )
+    assert [path.read_text() for path in folder.root.glob("*page*")] == ["yesterday's"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "where"),
+    [
+        ("hosts.ini", "[lab]\nws001 ansible_become_password=my hunter2 word\n", "hosts.ini:2"),
+        ("hosts.ini", "[lab]\nws001\n[lab:vars]\nansible_become_password hunter2\n", "hosts.ini:4"),
+        ("hosts.ini", "[lab]\nws001 ansible_password='hunter2\n", "hosts.ini"),
+        ("hosts.yaml", "all:\n  vars:\n    ansible_password: a: hunter2\n", "hosts.yaml:3"),
+    ],
+)
+def test_a_malformed_inventory_is_named_without_its_password(folder, name, text, where):
+    (folder.root / "inventory/hosts.py").unlink()
+    folder.write("inventory/" + name, text)
+    said = folder.run("check", status=2).text
+    assert where in said and "hunter2" not in said

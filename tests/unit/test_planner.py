@@ -97,6 +97,7 @@ def test_a_parameter_that_the_loaded_module_does_not_show_is_never_a_pass():
     ]
     image = json.dumps({"signature": "", "whole": True, "files": {paths.MODPROBE: content}, "driver": ""})
     facts = host("gfx1031") | {"file " + paths.MODPROBE: content, "mode " + paths.MODPROBE: "100644 0"}
+    facts["state"] = json.dumps(state.empty() | {"files": {paths.MODPROBE: content}})
     later = plan("module_options: {amdgpu: {vm_fragment_size: 9}}", facts, image=image)
     assert [check.result for check in later.checks] == ["not-checked"]
 
@@ -197,3 +198,18 @@ def test_an_interrupted_rollback_is_finished_not_repeated(unfinished, generation
     }
     facts = host("gfx1031") | {"state": json.dumps(state.empty() | noted)}
     assert planner.plan(Rollback(), Snapshot(facts)).goal.to == generation
+
+
+def test_format_1_owns_the_files_of_its_generation_and_no_others():
+    desired = {"env": {"A": "b"}, "services": ["ollama.service"], "adopt": ["/etc/profile.d/a.sh"]}
+    stored = {key: value for key, value in state.empty().items() if key not in state.ADDED_KEYS}
+    stored |= {
+        "format": 1,
+        "current": 1,
+        "generations": {"1": {"parent": 0, "key": "", "desired": desired, "profile": {}}},
+    }
+
+    migrated = state.parse(json.dumps(stored))
+
+    assert list(migrated["files"]) == [paths.SHELL, f"{paths.UNITS}/ollama.service.d/{paths.UNIT_DROP_IN}"]
+    assert (migrated["variables"], migrated["watched"]) == ("A=\n", ["/etc/profile.d/a.sh"])

@@ -80,6 +80,22 @@ def test_variants_give_the_same_plan(tmp_path, name, text):
         ("gpu: rdna2\nenv: {LD_PRELOAD: /x}", "LD_PRELOAD can break every login"),
         ("gpu: rdna2\nenv: {HSA_OVERRIDE_GFX_VERSION: ''}", "stops ROCm from starting"),
         ("gpu: rdna2\nenv: {HSA_OVERRIDE_GFX_VERSION: gfx1030}", "stops ROCm from starting"),
+        ("gpu: rdna2\nenv:\n  HF_TOKEN: abc123", "lab.yaml:3: `HF_TOKEN` looks like a secret"),
+        ("gpu: rdna2\nenv: {https_proxy: 'http://bob:pw@proxy'}", "`https_proxy` looks like a secret"),
+        ("gpu: rdna2\nrocm: {version: 6.2.4, source: amd, mirror: 'https://a:b@m'}", "auth.conf.d"),
+        ("gpu: rdna2\nenv: {PYTHONPATH: '/opt/x:'}", "not absolute"),
+        ("gpu: rdna2\nprepend: {HOME: [/x]}", "HOME is not a search path"),
+        ("gpu: rdna2\nprepend: {LD_PRELOAD: [/x]}", "LD_PRELOAD is not a search path"),
+        ("gpu: rdna2\nprepend: {ROCM_PATH: [/x]}", "ROCM_PATH is not a search path"),
+        ('gpu: rdna2\nchecks: {commands: {a: "b\\0"}}', "holds a NUL character"),
+        pytest.param(
+            "gpu: rdna2\nenv:\n" + "".join(f"  V{n}: x\n" for n in range(401)), "401 variables", id="many"
+        ),
+        pytest.param(
+            "gpu: rdna2\nenv:\n" + "".join(f"  V{n}: {'x' * 990}\n" for n in range(70)),
+            "in 68 KiB",
+            id="long",
+        ),
         ("gpu: rdna2\nenv: {A: 'a#b'}", "ends the line there"),
         ("gpu: rdna2\nenv: {A: $HOME}", "systemd expands it"),
         ("gpu: rdna2\nenv:\n  A B: c", "lab.yaml:3: `env` cannot have `A B`"),
@@ -122,12 +138,25 @@ def test_all_mistakes_come_in_one_pass(tmp_path):
         "# " + "x" * document.MAX_BYTES,
         "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12)),
         "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n in range(3000)),
+        "a: &a " + "x" * 100_000 + "\nb: [" + "*a, " * 9000 + "]",
     ],
-    ids=["nesting", "size", "aliases", "nested aliases"],
+    ids=["nesting", "size", "aliases", "nested aliases", "aliases of a long text"],
 )
 def test_input_past_a_limit_is_refused(tmp_path, text):
     with pytest.raises(InputError, match=r"The file (has over|is larger)|nesting depth"):
         load(tmp_path, lab=text)
+
+
+def test_a_profile_that_links_to_a_device_is_refused(tmp_path):
+    (tmp_path / "profiles").mkdir()
+    (tmp_path / "profiles/lab.yaml").symlink_to("/dev/zero")
+    with pytest.raises(InputError, match="not a regular file"):
+        load(tmp_path)
+
+
+def test_settings_that_only_sound_like_secrets_are_accepted(tmp_path):
+    env = "{TOKENIZERS_PARALLELISM: false, MAX_TOKENS: 4096, HF_TOKEN_PATH: /etc/t, TLS_KEY: /etc/k.pem, HF_TOKEN: abc}"
+    assert len(load(tmp_path, lab=f"gpu: rdna2\nenv: {env}\naccept_risk: [HF_TOKEN]").env) == 5
 
 
 def test_inheritance(tmp_path):

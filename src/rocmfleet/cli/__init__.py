@@ -6,13 +6,15 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from rocmfleet.problems import BAD_INPUT, INTERRUPTED, InputError
+from rocmfleet.cli import streams
+from rocmfleet.problems import BAD_INPUT, INTERRUPTED, TROUBLE, InputError
 from rocmfleet.report.text import plain
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -101,22 +103,47 @@ def load(function: str, *, connects: bool) -> Any:
     return command
 
 
-def run(function: str, given: dict[str, Any], *, connects: bool = True) -> None:
-    signal.signal(signal.SIGINT, interrupted)
+def outcome_of(function: str, given: dict[str, Any], *, connects: bool) -> int:
     try:
-        status = load(function, connects=connects)(**given)
+        status: int = load(function, connects=connects)(**given)
     except InputError as error:
-        click.secho(plain(str(error)), fg="red", err=True)
+        with streams.writing_to(2):
+            click.secho(plain(str(error)), fg="red", err=True)
         if given.get("as_json"):
             import json
 
-            click.echo(json.dumps({"hosts": {}, "problems": [vars(problem) for problem in error.problems]}))
-        status = BAD_INPUT
+            with streams.writing_to(1):
+                click.echo(
+                    json.dumps({"hosts": {}, "problems": [vars(problem) for problem in error.problems]})
+                )
+        return BAD_INPUT
+    return status
+
+
+def run(function: str, given: dict[str, Any], *, connects: bool = True) -> None:
+    signal.signal(signal.SIGINT, interrupted)
+    streams.prepare()
+    try:
+        status = outcome_of(function, given, connects=connects)
+    except streams.OutputError as error:
+        with suppress(streams.OutputError), streams.writing_to(2):
+            click.secho(plain(str(error)), fg="red", err=True)
+        status = TROUBLE
     gc.freeze()  # Or the exit would walk every object first.
     sys.exit(status)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class Commands(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """Click prints `--help` and `--version` itself, and they can meet a full disk too."""
+        try:
+            return super().main(*arguments, **options)
+        except OSError as error:
+            streams.silence(1)
+            sys.exit(f"{error.filename or 'The output'}: {error.strerror}.")
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="rocmfleet")
 @click.option(
     "--chdir", "-C", type=click.Path(exists=True, file_okay=False), help="The fleet folder, if not this one."

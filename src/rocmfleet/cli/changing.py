@@ -1,7 +1,7 @@
 """The commands that change hosts. Each shows its plan and asks, unless given -y."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,20 +11,31 @@ import gevent
 from rocmfleet.cli.output import Output, echo
 from rocmfleet.cli.reading import UNSETTLED, Limits
 from rocmfleet.cli.run import Run, showing
+from rocmfleet.cli.streams import writing_to
+from rocmfleet.fixes.fix import catalogue_for_going_back
 from rocmfleet.fleet.reboot import Patience
 from rocmfleet.fleet.rollout import Policy, Rollout
 from rocmfleet.fleet.session import Session
 from rocmfleet.plan.goals import Goal, Remove, Rollback
 from rocmfleet.plan.planner import Plan
+from rocmfleet.problems import TROUBLE
 from rocmfleet.report import terminal
-from rocmfleet.report.model import TROUBLE, HostReport, report_of
-from rocmfleet.report.text import count, plain
+from rocmfleet.report.model import HostReport, report_of
+from rocmfleet.report.text import count, host_list, plain
+
+
+def read_answer() -> str:
+    try:
+        return sys.stdin.readline()
+    except OSError:  # As under nohup, which opens it for writing only.
+        return ""
 
 
 def confirmed(question: str) -> bool:
-    click.echo(f"{question} [y/N] ", nl=False, err=True)
+    with writing_to(2):
+        click.echo(f"{question} [y/N] ", nl=False, err=True)
     # In a thread, so that Ctrl-C is heard at once.
-    answer = gevent.get_hub().threadpool.apply(sys.stdin.readline)
+    answer = gevent.get_hub().threadpool.apply(read_answer)
     if answer.strip().lower() in ("y", "yes"):
         return True
     click.echo(
@@ -34,6 +45,19 @@ def confirmed(question: str) -> bool:
         err=True,
     )
     return False
+
+
+def closing(reports: Sequence[HostReport], cut_short: Sequence[HostReport]) -> Iterator[str]:
+    changed = sum(bool(report.changes) for report in reports)
+    if changed:
+        yield f"Changed {count(changed, 'host')}."
+    elif any(report.state == "failed" for report in reports):
+        yield "No change was completed."
+    else:
+        yield "Nothing was changed."
+    if cut_short:
+        names = host_list([report.name for report in cut_short])
+        yield plain(f"What is listed above was done on {names}, despite the errors.")
 
 
 def converge(run: Run, goals: Mapping[str, Goal], *, yes: bool, as_json: bool) -> int:
@@ -48,7 +72,9 @@ def converge(run: Run, goals: Mapping[str, Goal], *, yes: bool, as_json: bool) -
         before = look(session) if yes else reports[session.name]
         after = report_of(session.name, session.apply(plans[session.name]))
         return replace(
-            after, changes=before.changes, findings=tuple(dict.fromkeys((*before.findings, *after.findings)))
+            after,
+            changes=session.changes_made,
+            findings=tuple(dict.fromkeys((*before.findings, *after.findings))),
         )
 
     reports: dict[str, HostReport] = {}
@@ -63,15 +89,10 @@ def converge(run: Run, goals: Mapping[str, Goal], *, yes: bool, as_json: bool) -
                 return TROUBLE
     reports |= {report.name: report for report in run.visit(change, sessions)}
     final = list(reports.values())
-    changed = sum(bool(report.changes) for report in final)
-    closing = [
-        f"Changed {count(changed, 'host')}."
-        if changed
-        else "No host was changed in full."
-        if any(r.state == "failed" for r in final)
-        else "Nothing was changed."
-    ]
-    return output.finish(final, terminal.changes(final) if yes else (), terminal.remarks(final), closing)
+    cut_short = [report for report in final if report.changes and report.state in ("failed", "unreachable")]
+    # Whoever was asked has seen the plan, and needs to see again only where less than that was done.
+    shown = final if yes else cut_short
+    return output.finish(final, terminal.changes(shown), terminal.remarks(final), closing(final, cut_short))
 
 
 def apply(limits: Limits, retry: bool, **how: bool) -> int:
@@ -81,7 +102,8 @@ def apply(limits: Limits, retry: bool, **how: bool) -> int:
 
 def rollback(limits: Limits, to: int | None, **how: bool) -> int:
     run = Run(limits)
-    return converge(run, {host.name: Rollback(to) for host in run.hosts}, **how)
+    goal = Rollback(to, catalogue=catalogue_for_going_back(run.root))
+    return converge(run, {host.name: goal for host in run.hosts}, **how)
 
 
 def remove(limits: Limits, **how: bool) -> int:

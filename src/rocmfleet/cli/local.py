@@ -45,7 +45,7 @@ def init(directory: Path) -> int:
 
 
 def print_schema() -> int:
-    click.echo((schema.FOLDER / "profile.json").read_text(), nl=False)
+    echo((schema.FOLDER / "profile.json").read_text().splitlines())
     return 0
 
 

@@ -10,6 +10,7 @@ from rocmfleet.fleet import inventory, snapshots, verification
 from rocmfleet.fleet.folder import folder_at
 from rocmfleet.fleet.runs import guarded
 from rocmfleet.fleet.session import Session, settle
+from rocmfleet.host import paths
 from rocmfleet.host.probe import GPU_MODULES
 from rocmfleet.plan.results import Finding
 from rocmfleet.plan.snapshot import Snapshot
@@ -49,7 +50,13 @@ def save_snapshot(session: Session, folder: Path) -> None:
         for name, kernel in snapshot.kernels.items()
         if kernel.image_signature not in {"", *noted}
     ]
-    likely += ["space /boot", "secure-boot", *(["grub"] if snapshot["grub-menu"] else [])]
+    likely += [
+        "space /boot",
+        "space " + paths.RUNTIMES,
+        "secure-boot",
+        "sourcing",
+        *(["grub"] if snapshot["grub-menu"] else []),
+    ]
     snapshots.save(
         folder, session.name, session.facts | session.ask([one for one in likely if one not in session.facts])
     )

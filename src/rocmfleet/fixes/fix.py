@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from rocmfleet.problems import InputError, Problem
 from rocmfleet.profile import document, schema, values
 from rocmfleet.profile.merge import argument_name
+from rocmfleet.profile.secrets import is_secret
 
 CATALOGUE = Path(__file__).parent / "catalogue"
 RECIPES = Path(__file__).parent / "recipes"
@@ -113,6 +115,15 @@ def checked(path: Path) -> Fix:
     problems = schema.check(found, "fix") or [
         *values.variable_problems(found, "contributes", "env"),
         *(
+            Problem(
+                found.where("contributes", "env", name),
+                f"`{name}` looks like a secret, and every user of a host could read it.",
+                "Keep it in a file that only its user can read.",
+            )
+            for name, value in values.mapping_at(found, "contributes", "env").items()
+            if is_secret(name, value or "")
+        ),
+        *(
             values.unknown_gpu(found.where("applies", "gpus", index), gpu)
             for index, gpu in values.entries(found.data.get("applies"), "gpus")
             if gpu != "apu" and not values.is_gpu(gpu.lower())
@@ -123,11 +134,24 @@ def checked(path: Path) -> Fix:
     return from_data(path.stem, found.data)
 
 
+def shipped() -> dict[str, Fix]:
+    """The fixes that come with rocmfleet, which the tests check against the schema."""
+    paths = document.index(CATALOGUE)
+    return {name: from_data(name, document.load(path, name).data) for name, path in paths.items()}
+
+
+@cache
+def catalogue_for_going_back(root: Path) -> dict[str, Fix]:
+    """A way back has to work however broken the fleet's own fixes are."""
+    try:
+        return catalogue(root)
+    except InputError:
+        return shipped()
+
+
 def catalogue(root: Path) -> dict[str, Fix]:
-    """The shipped fixes, which the tests check against the schema, and the fleet's own."""
-    shipped = document.index(CATALOGUE)
-    fixes = {name: from_data(name, document.load(path, name).data) for name, path in shipped.items()}
-    problems = []
+    """The shipped fixes and the fleet's own."""
+    fixes, problems = shipped(), []
     for name, path in document.index(root / "fixes").items():
         if name in fixes:
             problems.append(

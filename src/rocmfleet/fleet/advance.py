@@ -11,7 +11,7 @@ from rocmfleet.fleet.waves import Outcome
 from rocmfleet.host.wire import HostError
 from rocmfleet.plan.goals import Apply, Rollback
 from rocmfleet.plan.planner import Plan
-from rocmfleet.plan.results import Change, Finding
+from rocmfleet.plan.results import Change, Finding, UnfinishedError
 from rocmfleet.report.model import HostReport, report_of
 from rocmfleet.verify import workloads
 
@@ -46,19 +46,23 @@ class Advance:
     goal: Apply
     patience: Patience
     outcome: Outcome = "no-proof"
-    changes: tuple[Change, ...] = ()
+    changes: tuple[Change, ...] | None = None
+    """What this roll-out has changed here, once it has tried to."""
     before: dict[str, Any] = field(default_factory=dict)
     """Empty if this roll-out has nothing to do here but verify."""
 
     def report(self, plan: Plan, state: str, *findings: Finding) -> HostReport:
         found = report_of(self.session.name, plan)
         return replace(
-            found, state=state, changes=self.changes or found.changes, findings=(*found.findings, *findings)
+            found,
+            state=state,
+            changes=found.changes if self.changes is None else self.changes,
+            findings=(*found.findings, *findings),
         )
 
     def verified(self, plan: Plan) -> HostReport:
         found = report_of(self.session.name, plan, verify(self.session, plan, self.goal.profile))
-        return replace(found, changes=self.changes)
+        return replace(found, changes=self.changes or ())
 
     def defer(
         self, plan: Plan, outcome: Outcome, why: str, hint: str = "Run again later, or give --wait."
@@ -69,7 +73,7 @@ class Advance:
     def go_back(self, failed: HostReport, why: str) -> HostReport:
         self.outcome, session = "failed", self.session
         session.log_in_afresh()
-        back = session.plan(Rollback(self.before["back_to"], f"{FAILED}: {why}"))
+        back = session.plan(Rollback(self.before["back_to"], f"{FAILED}: {why}", self.goal.catalogue))
         if back.held:
             return replace(failed, state="failed", findings=(*failed.findings, *back.findings))
         back = session.apply(back)
@@ -180,11 +184,13 @@ class Advance:
         if passing:
             return self.defer(plan, "busy", passing)
         self.take_stock(plan)
-        self.changes, self.outcome = tuple(plan.changes), "failed"
+        self.outcome = "failed"
         try:
             plan = self.session.apply(plan, self.before)
         except HostError as error:
+            self.changes = self.session.changes_made
             return self.after_failure(plan, error)
+        self.changes = self.session.changes_made
         if plan.reboot and lasting:
             return self.defer(
                 plan, "on-hold", f"it needs a reboot, and {lasting}", "Reboot it by hand, then run again."
@@ -198,5 +204,10 @@ class Advance:
                 self.outcome = "busy" if plan.held == "deferred" else "no-proof"
                 return report_of(self.session.name, plan)
             return self.change(plan)
+        except HostError as error:
+            if not self.changes or isinstance(error, UnfinishedError):
+                raise
+            # A reboot or a check has failed after the change was made.
+            raise UnfinishedError(error, self.changes, self.session.generation_entered) from None
         finally:
             self.session.connection.disconnect()

@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -29,6 +30,26 @@ CONNECTION = {
 SSH_FLAGS = {"-J": "ProxyJump ", "-i": "IdentityFile ", "-p": "Port ", "-l": "User ", "-o": ""}
 
 
+def parse_problem(path: Path, complaint: str) -> Problem:
+    """Ansible's reason, cut off where it would quote the inventory: the line at fault may hold a password."""
+    reasons = re.findall(
+        r"Failed to parse .*? with '?(\w+)'? plugin: (?:Failed to parse inventory: )?(.*)", complaint
+    )
+    plugin = "yaml" if path.suffix in (".yaml", ".yml") else "ini"
+    reason = next((text for name, text in reversed(reasons) if name == plugin), "")
+    said, _, quoted = reason.partition(" got: ")
+    lines = path.read_text(errors="replace").splitlines()
+    # For an INI file Ansible gives no line number, but the piece that it quotes leads to one.
+    numbers = [number for number, line in enumerate(lines, 1) if quoted and quoted.strip() in line]
+    numbers = numbers or re.findall(rf"{re.escape(path.name)}:([0-9]+)", complaint)
+    said = re.split(r"""['"\[]""", said)[0].strip(" ,:.")
+    return Problem(
+        f"{path}:{numbers[0]}" if numbers else str(path),
+        f"ansible-inventory cannot read it{': ' + said if said else ''}.",
+        "Quote a value that has spaces. `ansible-inventory --list` says more, and may show a password.",
+    )
+
+
 def listing(path: Path) -> dict[str, Any]:
     program = shutil.which("ansible-inventory", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     if not program:
@@ -53,9 +74,7 @@ def listing(path: Path) -> dict[str, Any]:
         output.seek(0)
         errors.seek(0)
         if done.returncode:
-            raise InputError(
-                Problem(str(path), f"ansible-inventory cannot read it:\n{errors.read().strip()}")
-            )
+            raise InputError(parse_problem(path, errors.read()))
         found: dict[str, Any] = json.load(output, object_hook=lambda one: one.get("__ansible_unsafe", one))
     return found
 
@@ -95,6 +114,8 @@ def host_data(name: str, variables: dict[str, Any], folder: Path) -> dict[str, A
                         "Give it as plain text, or leave it out.",
                     )
                 )
+            if ours == "ssh_port" and not str(value).isdecimal():
+                raise InputError(Problem(f"host {name}", f"{key} is not a number.", "Correct it."))
             data[ours] = int(value) if ours == "ssh_port" else str(value)
     if not data.get("host_python", "/").startswith("/"):
         del data["host_python"]  # One of Ansible's `auto` modes.

@@ -1,21 +1,27 @@
 """The way to one host: pyinfra's connection, and the one command that runs over it."""
 
 import os
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import gevent
 from pyinfra.api.exceptions import ConnectError, PyinfraError
 from pyinfra.api.host import Host
+from pyinfra.connectors.base import BaseConnector
 from pyinfra.connectors.local import LocalConnector
 from pyinfra.connectors.ssh import SSHConnector
 
 from rocmfleet.fleet import link, ssh, sudo
-from rocmfleet.fleet.link import Channel, Link, LinkLostError
+from rocmfleet.fleet.link import Channel, Link, LinkLostError, Sink
+from rocmfleet.host import wire
 from rocmfleet.host.wire import HostError
 
 HOST_PYTHON = "/usr/bin/python3"
+# A busy sshd, or a firewall that limits new connections, may turn a login away that would work.
+LOGIN_PAUSES = (0, 1, 4)
+LOGIN_PROOF_SECONDS = wire.LOGIN_PROOF_SECONDS - 30
 
 
 def explain(name: str, error: Exception) -> HostError:
@@ -39,11 +45,15 @@ def explain(name: str, error: Exception) -> HostError:
 
 
 class Connection:
-    def __init__(self, host: Host) -> None:
-        self.host = host
+    def __init__(self, host: Host, connector: BaseConnector | None = None) -> None:
+        self.host, self.own_connector = host, connector
         self.link: Link | None = None
         self.progress: Callable[[str], None] = lambda _: None
         self.as_root = True
+
+    @property
+    def connector(self) -> BaseConnector:
+        return self.own_connector or self.host.connector
 
     def password(self) -> str:
         arguments: Mapping[str, Any] = self.host.current_op_global_arguments or {}
@@ -56,9 +66,9 @@ class Connection:
         )
 
     def channel(self) -> Channel:
-        connector, python = self.host.connector, self.host.data.get("host_python", HOST_PYTHON)
+        connector, python = self.connector, self.host.data.get("host_python", HOST_PYTHON)
         if isinstance(connector, LocalConnector):
-            return link.local_channel(link.command(python, sudo=self.as_root and os.geteuid() != 0))
+            return link.local_channel(link.command(python, as_root=self.as_root, is_root=os.geteuid() == 0))
         if not isinstance(connector, SSHConnector):
             raise HostError("Only SSH hosts and @local can be provisioned.", "", "refused")
         transport = connector.client and connector.client.get_transport()
@@ -71,7 +81,7 @@ class Connection:
             channel = transport.open_session()
             channel.set_combine_stderr(True)
             channel.exec_command(
-                link.command(python, sudo=self.as_root and transport.get_username() != "root")
+                link.command(python, as_root=self.as_root, is_root=transport.get_username() == "root")
             )
         return channel
 
@@ -89,18 +99,34 @@ class Connection:
         self,
         function: str,
         offered: Mapping[str, Path] | None = None,
-        sink: BinaryIO | None = None,
+        sink: Sink | None = None,
         /,
         **arguments: Any,
     ) -> dict[str, str]:
         try:
-            return self.open().call(function, arguments, self.progress, offered or {}, sink)
+            return self.open().call(function, arguments, self.progress, offered or {}, self.try_login, sink)
         except LinkLostError:
             self.disconnect()
             raise
         except BaseException:
             self.end_command()
             raise
+
+    def try_login(self) -> str:
+        """Reach the host as a later run would, over a second connection. Answer with what went wrong."""
+        problem = "it did not answer."
+        with gevent.Timeout(LOGIN_PROOF_SECONDS, False):
+            for pause in LOGIN_PAUSES:
+                time.sleep(pause)
+                fresh = Connection(self.host, type(self.connector)(self.host.state, self.host))
+                try:
+                    fresh.open()
+                    return ""
+                except HostError as error:
+                    problem = error.message
+                finally:
+                    fresh.disconnect()
+        return problem
 
     def end_command(self) -> None:
         if self.link:
@@ -110,7 +136,7 @@ class Connection:
     def disconnect(self) -> None:
         """The next call logs in afresh, and so gets what a new login gets."""
         self.end_command()
-        connector = self.host.connector
+        connector = self.connector
         connector.disconnect()
         if isinstance(connector, SSHConnector) and connector.client:
             connector.client.close()

@@ -7,53 +7,66 @@ import yaml
 
 from rocmfleet.fleet.folder import Folder
 from rocmfleet.fleet.session import Session
-from rocmfleet.plan import discovery
+from rocmfleet.host.wire import HostError
+from rocmfleet.plan import discovery, sharing
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.problems import InputError
+from rocmfleet.profile import document
+from rocmfleet.report.saving import replace_file
+
+
+def as_yaml(profile: Mapping[str, Any]) -> str:
+    """In ASCII, since a typographic quote that is not escaped would be taken for a typing mistake."""
+    return yaml.safe_dump(dict(profile), sort_keys=False)
 
 
 def read(session: Session, folder: Folder) -> tuple[dict[str, Any], Draft]:
-    profile, draft = discovery.read(session.look(), folder.fixes)
-    if draft.questions:
+    """One host's profile, which has passed what `check` would do with it."""
+    profile, draft = discovery.read(session.look(), folder.library, folder.fixes)
+    while draft.questions:
         session.facts |= session.ask(draft.questions)
-        return discovery.read(Snapshot(session.facts), folder.fixes)
+        profile, draft = discovery.read(Snapshot(session.facts), folder.library, folder.fixes)
+    name = "the profile that the host was last given"
+    try:
+        folder.admit(folder.library.amended(name, document.parse(name, as_yaml(profile))), name)
+    except InputError as error:
+        raise HostError(
+            f"No profile was written, because this one would not be accepted:\n{error}",
+            "Take its profile from the fleet folder that set it up, or write one.",
+            "refused",
+        ) from None
     return profile, draft
 
 
 def create(folder: Folder, name: str, profile: Mapping[str, Any], comment: str = "") -> str:
     path = folder.root / "profiles" / f"{name}.yaml"
     path.parent.mkdir(exist_ok=True)
-    with path.open("x") as file:
-        file.write(comment + yaml.safe_dump(dict(profile), sort_keys=False, allow_unicode=True))
+    if path.exists():
+        raise FileExistsError(0, "It has appeared since this run began", str(path))
+    replace_file(path, comment + as_yaml(profile))
     return f"profiles/{path.name}"
 
 
 def write(folder: Folder, found: Mapping[str, Mapping[str, Any]], names: Mapping[str, str]) -> dict[str, str]:
-    """`names` has the profile name that the inventory gives each host. Answer with each one's file."""
-    lacking = {
-        host: profile
-        for host, profile in found.items()
-        if folder.library.stem(names[host]) not in folder.library.paths
-    }
-    by_name: dict[str, list[str]] = {}
-    for host in lacking:
-        by_name.setdefault(names[host], []).append(host)
-    # Hosts that the inventory puts under one name get what the first of them has.
-    leaders = {hosts[0]: lacking[hosts[0]] for hosts in by_name.values()}
-    written = {}
-    for shared, (profile, hosts) in discovery.share(
-        leaders, {*folder.library.paths, *names.values()}
-    ).items():
-        create(folder, shared, profile, "# Written by `rocmfleet discover` from what the hosts had.\n")
-        for leader in hosts:
-            alike = by_name[names[leader]]
-            adopt = sorted({path for host in alike for path in lacking[host].get("adopt", ())})
-            path = create(folder, names[leader], {"extends": shared} | ({"adopt": adopt} if adopt else {}))
-            for host in alike:
-                differs = {**lacking[host], "adopt": ()} != {**lacking[leader], "adopt": ()}
-                written[host] = (
-                    f"Wrote {path}, which extends {shared}."
-                    + differs
-                    * f" It shares that file with {leader}, whose settings differ: read the plan with care."
-                )
-    return written
+    """`names` has the profile name that the inventory gives each host. Answer with what to tell of each."""
+    hosts_of: dict[str, list[str]] = {}
+    for host in found:
+        if folder.library.stem(names[host]) not in folder.library.paths:
+            hosts_of.setdefault(folder.library.stem(names[host]), []).append(host)
+    profiles = {name: sharing.common([found[host] for host in hosts]) for name, hosts in hosts_of.items()}
+    taken = {*folder.library.paths, *map(folder.library.stem, names.values())}
+    told = {}
+    for parent, (settings, children) in sharing.share(profiles, taken).items():
+        create(folder, parent, settings, "# Written by `rocmfleet discover` from what the hosts had.\n")
+        for name in children:
+            adopt = {"adopt": profiles[name]["adopt"]} if "adopt" in profiles[name] else {}
+            path = create(folder, name, {"extends": parent} | adopt)
+            for host in hosts_of[name]:
+                told[host] = f"Wrote {path}, which extends {parent}."
+                if sharing.settings_of(found[host]) != sharing.settings_of(profiles[name]):
+                    told[host] += (
+                        " Its hosts have different settings, so it takes none of them over."
+                        " Give each a profile name of its own for that."
+                    )
+    return told

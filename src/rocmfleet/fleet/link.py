@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, Protocol
 
 from gevent import socket, subprocess
 from paramiko import SSHException
@@ -22,12 +22,26 @@ CHUNK = 256 << 10
 MARSHAL_FORMAT = 4
 OLDEST_PYTHON = (3, 8)
 WIRE = "rocmfleet.host.wire"
-FOR_THE_PROBE = ("rocmfleet", "rocmfleet.host", WIRE, "rocmfleet.host.paths", "rocmfleet.host.probe")
+PROBE_MODULES = ("wire", "paths", "reading", "configuration", "manifests", "probe")
+FOR_THE_PROBE = ("rocmfleet", "rocmfleet.host", *(f"rocmfleet.host.{name}" for name in PROBE_MODULES))
 BOOTSTRAP = (
     'import sys,marshal;print("rocmfleet-ready",*sys.version_info[:2],flush=True);'
     f's=marshal.load(sys.stdin.buffer);n="{WIRE}";m=sys.modules[n]=type(sys)(n);'
     'm.__package__="rocmfleet.host";exec(s[n],vars(m));m.serve(s)'
 )
+# Root is about to run an interpreter that is not the system's, such as one in a shared conda folder.
+INTERPRETER_GUARD = r"""
+path=$(command -v "$1") && real=$(readlink -f "$path") || exec "$@"
+open="( ! -user root -o -perm -002 -o -perm -020 ! -group root )"
+found=$(
+  for part in "$path" "$real"; do
+    while [ -n "${part#/}" ]; do find -H "$part" -maxdepth 0 $open; part=${part%/*}; done
+  done
+  find -H "${real%/*/*}"/lib*/python3* -name '*-packages' -prune -o ! -type l $open -print -quit 2>/dev/null
+)
+[ -z "$found" ] && exec "$@"
+echo "$found" | sed 's/$/ can be written by a user other than root, so root does not run it./;q'
+"""
 READY = re.compile(rb"rocmfleet-ready ([0-9]+) ([0-9]+)\n")
 # sudo prints one %, so a shell that echoes the command is not taken for the prompt.
 PROMPT, PROMPTED = "rocmfleet%%password", b"rocmfleet%password"
@@ -39,6 +53,12 @@ class Channel(Protocol):
     def sendall(self, data: bytes, /) -> None: ...
     def settimeout(self, seconds: float, /) -> None: ...
     def close(self) -> None: ...
+
+
+class Sink(Protocol):
+    """Takes the data that a host sends besides its answer."""
+
+    def write(self, data: bytes, /) -> object: ...
 
 
 class LinkLostError(HostError):
@@ -63,8 +83,12 @@ def encode(value: object) -> bytes:
     return marshal.dumps(value, MARSHAL_FORMAT)  # type: ignore[arg-type]
 
 
-def command(python: str, *, sudo: bool) -> str:
-    return shlex.join([*(["sudo", "-S", "-p", PROMPT] if sudo else []), python, "-IS", "-c", BOOTSTRAP])
+def command(python: str, *, as_root: bool, is_root: bool) -> str:
+    """The command line that starts the host's end of the link. `is_root` is said of the login."""
+    words = [python, "-IS", "-c", BOOTSTRAP]
+    if as_root and not re.fullmatch(r"/usr/(bin|libexec)/[\w.-]+", python):
+        words = ["/bin/sh", "-c", INTERPRETER_GUARD, "sh", *words]
+    return shlex.join(["sudo", "-S", "-p", PROMPT, *words] if as_root and not is_root else words)
 
 
 def local_channel(line: str) -> Channel:
@@ -158,7 +182,8 @@ class Link:
         arguments: Mapping[str, Any],
         progress: Callable[[str], None],
         offered: Mapping[str, Path],
-        sink: BinaryIO | None = None,
+        try_login: Callable[[], str],
+        sink: Sink | None = None,
     ) -> dict[str, str]:
         self.send(self.unsent + encode((function, dict(arguments))))
         self.unsent = b""
@@ -187,6 +212,8 @@ class Link:
                 self.send(encode(sources()))
             elif tag == wire.NEED_FILE and text in offered:
                 self.upload(offered[text])
+            elif tag == wire.NEED_LOGIN:
+                self.send(encode(try_login()))
             elif tag == wire.DATA and sink:
                 sink.write(body)
             elif tag != wire.PROGRESS:

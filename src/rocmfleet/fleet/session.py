@@ -14,13 +14,15 @@ from pyinfra.api.host import Host
 
 from rocmfleet.fleet import inventory
 from rocmfleet.fleet.artifacts import Store
+from rocmfleet.fleet.changes import Journal, order_for
 from rocmfleet.fleet.connection import Connection
 from rocmfleet.host.wire import HostError
 from rocmfleet.plan import planner
-from rocmfleet.plan.goals import Apply, Goal, Remove, Rollback
+from rocmfleet.plan.goals import Apply, Goal
 from rocmfleet.plan.planner import Plan
-from rocmfleet.plan.results import Change, Finding
+from rocmfleet.plan.results import Change, Finding, UnfinishedError
 from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.profile.values import code_folders
 
 Answerer = Callable[[Sequence[str]], Mapping[str, str]]
 
@@ -55,50 +57,15 @@ def settle(goal: Goal, facts: dict[str, str], store: Store, ask_host: Answerer |
     return plan
 
 
-def step_data(change: Change) -> dict[str, Any]:
-    assert change.step
-    return {
-        "target": change.target,
-        "action": change.action or "check",
-        **change.step.as_data(),
-        "undo": change.undo and change.undo.as_data(),
-    }
-
-
-def order_for(plan: Plan) -> dict[str, Any]:
-    goal, state = plan.goal, plan.snapshot.state
-    generation: dict[str, Any] = {"number": goal.to if isinstance(goal, Rollback) else 0}
-    if isinstance(goal, Apply) and (plan.desired.data or state["current"]):
-        generation = {"key": plan.key, "desired": plan.desired.data, "profile": dict(goal.profile.data)}
-    verb = (
-        f"apply {goal.profile.name}"
-        if isinstance(goal, Apply)
-        else "remove"
-        if isinstance(goal, Remove)
-        else "rollback"
-    )
-    targets = ", ".join(dict.fromkeys(change.target for change in plan.changes))
-    backwards = isinstance(goal, Rollback) and (goal.to or 0) < state["current"]
-    return {
-        "serial": state["serial"],
-        "boot_id": plan.snapshot.boot_id,
-        "who": who(),
-        "summary": f"{verb}: {targets}" if targets else "",
-        "generation": generation,
-        "reject": goal.why if isinstance(goal, Rollback) and backwards else "",
-        "forget": isinstance(goal, Remove),
-        "first": [step_data(change) for change in plan.steps if change.step and change.first],
-        "steps": [step_data(change) for change in plan.steps if change.step and not change.first],
-        "images": plan.images,
-        "boot": plan.boot_change,
-    }
-
-
 def probe_for(goal: Goal | None) -> dict[str, Any]:
     """Questions that are sure to come up ride along, which saves a round trip."""
     profile = goal.profile if isinstance(goal, Apply) else None
+    questions = []
+    if profile:
+        questions += [f"user {name}" for name in profile.users]
+        questions += [f"search-folder {folder}" for _, folder in code_folders(profile.env, profile.prepend)]
     return {
-        "questions": [f"user {name}" for name in profile.users] if profile else [],
+        "questions": questions,
         "package_names": " ".join(profile.rocm.packages) if profile and profile.rocm else "",
     }
 
@@ -111,6 +78,9 @@ class Session:
         self.last_seen: dict[str, str] = {}
         """What to describe the host by, if a change fails and leaves nothing known."""
         self.changed_since_login = False
+        self.changes_made: tuple[Change, ...] = ()
+        """What the last `apply` did, which is less than its plan if a step failed."""
+        self.generation_entered = 0
 
     def ask(self, questions: Sequence[str]) -> dict[str, str]:
         return self.connection.call("probe.answer", questions=list(questions))
@@ -125,27 +95,44 @@ class Session:
             self.look(goal)
         return settle(goal, self.facts, self.store, self.ask)
 
-    def apply(self, plan: Plan, rollout: Mapping[str, Any] | None = None) -> Plan:
-        """Carry a plan out, and answer with what a fresh look leaves to do."""
-        if not plan.has_work:
-            return plan
+    def send(self, plan: Plan, journal: Journal, rollout: Mapping[str, Any]) -> Plan:
+        """Have the host carry a plan out, and plan again against what it then looks like."""
         self.last_seen, self.facts, self.changed_since_login = self.facts, {}, True
-        extras = {
+        order = order_for(plan) | {
+            "who": who(),
             "limits": inventory.limits_of(self.connection.host),
             "probe": probe_for(plan.goal),
-            "rollout": dict(rollout or {}),
+            "rollout": dict(rollout),
         }
-        self.facts = self.connection.call(
-            "transaction.converge", self.store.offered, order=order_for(plan) | extras
-        )
+        self.facts = self.connection.call("transaction.converge", self.store.offered, journal, order=order)
+        journal.finish()
+        if errors := [error for change, error in journal.failures if not change.optional]:
+            raise HostError("\n".join(error.message for error in errors), errors[0].hint)
         after = self.plan(plan.goal)
-        if after.changes:
-            left = ", ".join(change.target for change in after.changes)
+        if left := [change.target for change in after.changes if not change.optional]:
             raise HostError(
-                f"The change was made, and yet these still differ: {left}.",
+                f"The change was made, and yet these still differ: {', '.join(left)}.",
                 "Run `rocmfleet plan` to see how.",
             )
         return after
+
+    def apply(self, plan: Plan, rollout: Mapping[str, Any] | None = None) -> Plan:
+        """Carry a plan out, and answer with what a fresh look leaves to do."""
+        self.changes_made = ()
+        if not plan.has_work:
+            return plan
+        journal = Journal(plan.steps, plan.snapshot.state["current"])
+        try:
+            after = self.send(plan, journal, rollout or {})
+        except HostError as error:
+            raise UnfinishedError(error, journal.changes, journal.generation) from None
+        finally:
+            self.changes_made, self.generation_entered = journal.changes, journal.generation
+        troubles = [
+            Finding("error" if isinstance(plan.goal, Apply) else "warning", error.message, error.hint)
+            for _, error in journal.failures
+        ]
+        return replace(after, findings=(*after.findings, *troubles))
 
     def log_in_afresh(self) -> None:
         """PAM sets a connection's environment and groups once, when it is made."""

@@ -6,6 +6,9 @@ from pathlib import Path
 from urllib.parse import quote
 
 from rocmfleet.host.wire import HostError
+from rocmfleet.plan import redaction
+from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.report.saving import replace_file
 
 FORMAT = 1
 # Answers about the moment, or about this machine's own files.
@@ -17,10 +20,15 @@ def path_of(folder: Path, host: str) -> Path:
 
 
 def save(folder: Path, host: str, facts: Mapping[str, str]) -> None:
-    kept = {key: text for key, text in facts.items() if not key.startswith(PASSING)}
-    path_of(folder, host).write_text(
-        json.dumps({"format": FORMAT, "facts": kept}, indent=1, sort_keys=True) + "\n"
-    )
+    """Snapshots get shared and committed, so what is private in other people's files is left out."""
+    snapshot = Snapshot({key: text for key, text in facts.items() if not key.startswith(PASSING)})
+    saved = {"format": FORMAT, "facts": redaction.for_saving(snapshot)}
+    try:
+        replace_file(path_of(folder, host), json.dumps(saved, indent=1, sort_keys=True) + "\n")
+    except OSError as error:
+        raise HostError(
+            f"{path_of(folder, host)} was not written: {error.strerror}.", "Mend that, then run again."
+        ) from None
 
 
 def load(folder: Path, host: str) -> dict[str, str]:

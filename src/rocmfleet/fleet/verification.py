@@ -44,7 +44,7 @@ def prove(session: Session, goal: Apply, soak: float = 0) -> HostReport:
     if not plan.held:
         return report_of(session.name, plan, verify(session, plan, goal.profile, soak))
     # A host that will not take its profile is verified at the generation that it has.
-    present = session.plan(Rollback(plan.snapshot.state["current"]))
+    present = session.plan(Rollback(plan.snapshot.state["current"], as_stored=True))
     found = report_of(session.name, present, verify(session, present, goal.profile, soak))
     state = found.state if (plan.held, found.state) == ("deferred", "failed") else plan.held
     return replace(found, state=state, profile=goal.profile.name, findings=(*plan.findings, *found.findings))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import grp
 import os
 
 from rocmfleet.host import files
 from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run
-from rocmfleet.host.probe import names, read_bytes
+from rocmfleet.host.reading import names, read_bytes
 from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
@@ -21,23 +22,41 @@ def devices() -> list[str]:
     return [path for path in ("/dev/kfd", *render_nodes) if os.path.exists(path)]
 
 
+def find_group(name: str, gid: int | None) -> grp.struct_group | None:
+    """A group by its name, or by its id if it has been renamed; None if it has been deleted."""
+    with contextlib.suppress(KeyError):
+        return grp.getgrnam(name)
+    with contextlib.suppress(KeyError):
+        return None if gid is None else grp.getgrgid(gid)
+    return None
+
+
+def leave(state: State, name: str, group: str) -> None:
+    """Take a user out of a group that we put them in. It is as good if either has gone since."""
+    for entry in [entry for entry in state["joined"] if entry.split(":")[:2] == [name, group]]:
+        gid = int(entry.split(":")[2]) if entry.count(":") == 2 else None
+        found = find_group(group, gid)
+        if found:
+            refusal = attempt("gpasswd", "--delete", name, found.gr_name).errors
+            if name in grp.getgrnam(found.gr_name).gr_mem:
+                raise HostError(f"{name} could not be taken out of {found.gr_name}: {refusal.strip()}")
+        store.forget(state, "joined", entry)
+
+
 def membership(state: State, name: str, group: str, member: bool) -> None:
+    """Put a user in a group, or take them out again."""
     # gpasswd overwrites the administrator's last backups; `remove` promises /etc as it was found.
     backups = {path: read_bytes(path) for path in ("/etc/group-", "/etc/gshadow-")}
     if member:
-        store.record(state, "joined", f"{name}:{group}")
+        store.record(state, "joined", f"{name}:{group}:{grp.getgrnam(group).gr_gid}")
         run("gpasswd", "--add", name, group)
     else:
-        # It also fails for someone who has left the group or the host since, which is as good.
-        refusal = attempt("gpasswd", "--delete", name, group).errors
-        if name in grp.getgrnam(group).gr_mem:
-            raise HostError(f"{name} could not be taken out of {group}: {refusal.strip()}")
-        store.forget(state, "joined", f"{name}:{group}")
+        leave(state, name, group)
     for path, data in backups.items():
         if data is None:
             files.discard(path)
         else:
-            files.write(path, data, keep_attributes=True)
+            files.write(path, data, 0o600, keep_attributes=True)
 
 
 def grant(state: State, gids: list[int]) -> None:

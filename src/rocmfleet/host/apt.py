@@ -10,7 +10,7 @@ import shutil
 from rocmfleet.host import files, paths
 from rocmfleet.host.commands import attempt, limits, run, tail
 from rocmfleet.host.packages import LOCK_SECONDS
-from rocmfleet.host.probe import names
+from rocmfleet.host.reading import names
 from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
@@ -43,10 +43,14 @@ def wait_for_locks() -> None:
                 )
 
 
-def present() -> set[str]:
+def statuses() -> list[list[str]]:
+    """The name and the status of each package that dpkg knows."""
     listed = run("dpkg-query", "--show", "--showformat=${Package} ${db:Status-Status}\n")
-    rows = (line.split() for line in listed.splitlines())
-    return {name for name, status in rows if status not in ("not-installed", "config-files")}
+    return [line.split() for line in listed.splitlines()]
+
+
+def present() -> set[str]:
+    return {name for name, status in statuses() if status not in ("not-installed", "config-files")}
 
 
 def simulate(folder: str, planned: dict[str, str | None], wanted: list[str]) -> dict[str, Any]:
@@ -97,7 +101,30 @@ def unneeded(spare: dict[str, bool]) -> list[str]:
     return [name for name in re.findall(r"^Remv ([^\s:]+)", output, re.MULTILINE) if name in spare]
 
 
-def erase(leaving: list[str]) -> None:
-    """Through dpkg, which refuses where apt would take other packages along."""
+def residual() -> set[str]:
+    """The packages that were uninstalled, but whose configuration files are still there."""
+    return {name for name, status in statuses() if status == "config-files"}
+
+
+def has_edited_configuration(package: str) -> bool:
+    """Whether a configuration file of the package differs from the one that it shipped."""
+    for row in run("dpkg-query", "--show", "--showformat=${Conffiles}\n", package).splitlines():
+        listed = re.fullmatch(r" (/.*?) ([0-9a-f]{32}|newconffile)( obsolete| remove-on-upgrade)*", row)
+        if listed and os.path.lexists(listed[1]):
+            is_plain = os.path.isfile(listed[1]) and not os.path.islink(listed[1])
+            if not is_plain or not run("md5sum", listed[1]).startswith(listed[2]):
+                return True
+    return False
+
+
+def erase(leaving: list[str], configured_before: list[str]) -> None:
+    """Uninstall through dpkg, which refuses where apt would take other packages along.
+
+    A package is purged only if its configuration is all as it came, and came with our installation.
+    """
     wait_for_locks()
-    run("dpkg", "--purge", *leaving, limit="slow")
+    stock = [name for name in leaving if name not in configured_before and not has_edited_configuration(name)]
+    run("dpkg", "--remove", *leaving, limit="slow")
+    purging = residual().intersection(stock)
+    if purging:
+        run("dpkg", "--purge", *sorted(purging), limit="slow")

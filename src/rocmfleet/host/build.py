@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import glob
 import os
-import pwd
 import re
 import select
 import subprocess
 import tempfile
 import time
 
-from rocmfleet.host import archive, commands, files, jobs, patches, paths
-from rocmfleet.host.probe import names, read
+from rocmfleet.host import accounts, archive, commands, files, patches, paths
+from rocmfleet.host.reading import names, read, untrusted_part
 from rocmfleet.host.wire import DATA, PROGRESS, HostError, beat, peer, progress
 
 TYPE_CHECKING = False
@@ -119,12 +118,27 @@ def require_packages(needs: dict[str, list[str]]) -> None:
         )
 
 
+def require_trusted_rocm() -> None:
+    """CMake runs scripts from /opt/rocm, and here it would run them as someone who can use sudo."""
+    inside = (f"/opt/rocm/{name}" for name in ("bin", "lib/cmake", "llvm", "share"))
+    for path in filter(None, map(untrusted_part, inside)):
+        if os.stat(path).st_uid != os.getuid() or os.stat(path).st_mode & 0o022:
+            raise HostError(
+                f"{path} can be written by another user, and the build would run code from it.",
+                f"Run `sudo chown -R root: {path}; sudo chmod -R go-w {path}`, or build on another host.",
+                "refused",
+            )
+
+
 def build(recipe: dict[str, Any]) -> dict[str, str]:
     """Stream the finished prefix back as a compressed archive."""
     peer.all_sources()
     require_packages(recipe.get("needs", {}))
     if os.getuid() == 0:
-        jobs.become(pwd.getpwnam("nobody"))
+        accounts.become(accounts.nobody())
+    else:
+        require_trusted_rocm()
+        accounts.forbid_new_privileges()
     with tempfile.TemporaryDirectory(prefix="rocmfleet-build-", dir="/var/tmp") as folder:
         os.environ["HOME"] = folder
         for index, component in enumerate(recipe["components"]):

@@ -9,6 +9,7 @@ import subprocess
 import time
 from collections import namedtuple
 
+from rocmfleet.host.reading import which
 from rocmfleet.host.wire import BEAT_SECONDS, HostError, beat
 
 TYPE_CHECKING = False
@@ -28,17 +29,17 @@ def kill_group(process: subprocess.Popen[bytes]) -> None:
 def attempt(*command: str, limit: str = "quick", **options: Any) -> Outcome:
     seconds = limits[limit]
     deadline = time.monotonic() + seconds
-    try:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            **options,
-        )
-    except FileNotFoundError:
+    program = which(command[0])
+    if not program:
         return Outcome(127, "", f"{command[0]} is not installed")
+    process = subprocess.Popen(
+        (program, *command[1:]),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        **options,
+    )
     while time.monotonic() < deadline:
         with contextlib.suppress(subprocess.TimeoutExpired):
             output, errors = process.communicate(timeout=min(BEAT_SECONDS, seconds))

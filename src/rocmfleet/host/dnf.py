@@ -7,7 +7,7 @@ import re
 
 from rocmfleet.host import files, paths
 from rocmfleet.host.commands import attempt, run, tail
-from rocmfleet.host.probe import names
+from rocmfleet.host.reading import names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,6 +61,12 @@ def unneeded(spare: dict[str, bool]) -> list[str]:
     return sorted(leaving)
 
 
-def erase(leaving: list[str]) -> None:
+def residual() -> set[str]:
+    """rpm keeps no record of a package that has been uninstalled."""
+    return set()
+
+
+def erase(leaving: list[str], _: list[str]) -> None:
+    """Uninstall packages. rpm itself keeps an edited configuration file, as `.rpmsave`."""
     run("rpm", "--erase", "--test", *leaving)  # dnf would take dependent packages along.
     run("dnf", "--assumeyes", "--disablerepo=*", "remove", "--noautoremove", *leaving, limit="slow")

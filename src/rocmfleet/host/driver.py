@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import re
 
-from rocmfleet.host import archive, files, patches, paths
+from rocmfleet.host import archive, files, patches, paths, trees
+from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run, tail
-from rocmfleet.host.probe import driver_path, kernels, link, names, read, read_bytes, which
+from rocmfleet.host.probe import driver_path, kernels
+from rocmfleet.host.reading import link, names, read, read_bytes, which
 from rocmfleet.host.wire import HostError, progress
 
 TYPE_CHECKING = False
@@ -51,12 +53,10 @@ def dkms(action: str, name: str, *more: str) -> tuple[str, ...]:
     return ("dkms", action, "-m", paths.DKMS_NAME, "-v", name, *more)
 
 
-def unpack(_: State, name: str, sha256: str, directory: str, patch_list: list[list[str]]) -> None:
-    if os.path.isdir(source_folder(name)):
-        return
-    files.require_trusted("/usr/src")
-    files.sweep("/usr/src")
-    with files.scratch("/usr/src") as folder:
+def unpack(state: State, name: str, sha256: str, directory: str, patch_list: list[list[str]]) -> None:
+    """Receive a source tree, patch it, and put it where DKMS looks."""
+    store.sweep(state)
+    with store.scratch(state, "/usr/src") as folder:
         os.mkdir(folder + "/new")
         with archive.received(sha256, folder) as file:
             archive.unpack(file, folder + "/new")
@@ -64,22 +64,28 @@ def unpack(_: State, name: str, sha256: str, directory: str, patch_list: list[li
         patches.apply_all(tree, patch_list)
         text = CONFIGURATION.format(package=paths.DKMS_NAME, name=name, directory=directory)
         files.write(tree + "/dkms.conf", text.encode())
-        os.sync()
-        files.commit(tree, source_folder(name))
+        trees.place(tree, source_folder(name), f"{paths.SOURCE_MANIFESTS}/{name}")
+        store.record(state, "drivers", name)
 
 
-def discard(name: str) -> None:
+def discard(state: State, name: str) -> None:
+    """Delete a source of ours, and what DKMS has built from it."""
     if which("dkms") and os.path.isdir(f"{TREE}/{name}"):
         attempt(*dkms("remove", name, "--all"), limit="slow")
     files.discard_tree(f"{TREE}/{name}")
-    files.discard_tree(source_folder(name))
+    manifest = f"{paths.SOURCE_MANIFESTS}/{name}"
+    if os.path.exists(manifest):
+        trees.remove(source_folder(name), manifest)
+    else:
+        trees.remove_unlisted(source_folder(name), source_folder(name) + "/dkms.conf")
+    store.forget(state, "drivers", name)
 
 
 def installed(kernel: str) -> str:
     return link(f"{TREE}/kernel-{kernel}-{os.uname().machine}").partition("/")[0]
 
 
-def build(_: State, name: str) -> None:
+def build(state: State, name: str) -> None:
     """For every kernel, before any is touched: a failure leaves the present module in place."""
     for kernel in kernels():
         if names(f"{TREE}/{name}/{kernel}/{os.uname().machine}/module"):
@@ -90,17 +96,17 @@ def build(_: State, name: str) -> None:
             log = read(f"{TREE}/{name}/build/make.log") or ""
             faults = "\n".join(line for line in log.splitlines() if "error" in line.lower())
             if name not in map(installed, kernels()):
-                discard(name)
+                discard(state, name)
             raise HostError(
                 f"The module did not build for {kernel}:\n{tail(faults or errors or output)}",
                 "The present module was left in place. Correct the source or its patches.",
             )
 
 
-def choose(_: State, name: str | None) -> None:
+def choose(state: State, name: str | None) -> None:
     """Install this build for every kernel, or with none go back to the stock module."""
     for kernel in kernels():
-        if installed(kernel) not in ("", name):
+        if installed(kernel) != name and installed(kernel) in state["drivers"]:
             run(*dkms("uninstall", installed(kernel), "-k", kernel), limit="slow")
         if name:
             if installed(kernel):
@@ -117,7 +123,7 @@ def choose(_: State, name: str | None) -> None:
             )
     # DKMS builds the highest version that it knows for a new kernel, so it may know only this one.
     for other in versions():
-        if other != name:
+        if other != name and other in state["drivers"]:
             run(*dkms("remove", other, "--all"), limit="slow")
 
 
@@ -135,11 +141,10 @@ def versions() -> list[str]:
     return [name for name in names(TREE) if os.path.islink(f"{TREE}/{name}/source")]
 
 
-def prune(needed: list[str]) -> None:
-    prefix = paths.DKMS_NAME + "-"
-    for name in (name[len(prefix) :] for name in names("/usr/src") if name.startswith(prefix)):
-        if name not in map(installed, kernels()):
-            if name not in needed:
-                discard(name)
-            elif name in versions():
-                run(*dkms("remove", name, "--all"), limit="slow")
+def prune(state: State, needed: list[str]) -> None:
+    """Delete our sources that no kernel uses and no kept generation needs."""
+    for name in set(state["drivers"]).difference(map(installed, kernels())):
+        if name not in needed:
+            discard(state, name)
+        elif name in versions():
+            run(*dkms("remove", name, "--all"), limit="slow")

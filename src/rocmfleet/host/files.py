@@ -8,25 +8,25 @@ import os
 import stat
 import time
 
-from rocmfleet.host.wire import HostError, beat, only_root_writes, progress
+from rocmfleet.host.reading import untrusted_part
+from rocmfleet.host.wire import HostError, beat, progress
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import IO, BinaryIO, Callable, Iterator
 
+ACL = "system.posix_acl_access"
+
 
 def require_trusted(folder: str) -> None:
     """Refuse a folder that someone other than root could put files in, or move."""
-    for start in {folder, os.path.realpath(folder)}:
-        path = start
-        while path != "/":
-            if os.path.exists(path) and not only_root_writes(path):
-                raise HostError(
-                    f"{path} can be written by a user other than root.",
-                    f"Run `chown root: {path}; chmod go-w {path}` on the host.",
-                    "refused",
-                )
-            path = os.path.dirname(path)
+    path = untrusted_part(folder)
+    if path:
+        raise HostError(
+            f"{path} can be written by a user other than root.",
+            f"Run `chown root: {path}; chmod go-w {path}` on the host.",
+            "refused",
+        )
 
 
 def sibling(path: str) -> str:
@@ -63,6 +63,7 @@ def commit(staged: str, path: str) -> None:
 
 
 def write(path: str, data: bytes, mode: int = 0o644, *, keep_attributes: bool = False) -> None:
+    """Replace a file in one rename. Until then the data is readable by root alone, or as the file will be."""
     require_trusted(os.path.dirname(path))
     staged = sibling(path)
     discard(staged)
@@ -70,9 +71,10 @@ def write(path: str, data: bytes, mode: int = 0o644, *, keep_attributes: bool = 
         with open(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(data)
             file.flush()
-            os.chmod(staged, mode)
             if keep_attributes and os.path.exists(path):
                 copy_attributes(path, staged)
+            else:
+                os.chmod(staged, mode)
             os.fsync(file.fileno())
         commit(staged, path)
     except OSError as error:
@@ -84,9 +86,11 @@ def copy_attributes(source: str, target: str) -> None:
     """Owner, mode, and the extended attributes that hold ACLs and SELinux labels."""
     info = os.stat(source)
     os.chown(target, info.st_uid, info.st_gid)
-    os.chmod(target, stat.S_IMODE(info.st_mode))
+    if ACL in os.listxattr(target):  # The folder's default one, which the mode would bring into force.
+        os.removexattr(target, ACL)
     for name in os.listxattr(source):
         os.setxattr(target, name, os.getxattr(source, name))
+    os.chmod(target, stat.S_IMODE(info.st_mode))
 
 
 def point(path: str, target: str) -> None:
@@ -127,10 +131,14 @@ def require_space(path: str, needed: int) -> None:
         )
 
 
+def scratch_name(parent: str) -> str:
+    return f"{parent}/.rocmfleet-{os.urandom(6).hex()}"
+
+
 @contextlib.contextmanager
-def scratch(parent: str = "/run") -> Iterator[str]:
-    """A private folder. /run is in memory, so read-only commands may use it."""
-    folder = f"{parent}/.rocmfleet-{os.urandom(6).hex()}"
+def scratch(folder: str = "") -> Iterator[str]:
+    """A private folder, by default in /run, which is in memory, so that read-only commands may use it."""
+    folder = folder or scratch_name("/run")
     os.mkdir(folder, 0o700)
     try:
         yield folder
@@ -147,10 +155,3 @@ def await_lock(take: Callable[[IO[str], int], None], file: IO[str], seconds: flo
         progress("waiting for " + holder)
         time.sleep(0.2)
     return False
-
-
-def sweep(parent: str) -> None:
-    """Delete the scratch folders that a killed change left. Call it under the lock."""
-    for name in os.listdir(parent):
-        if name.startswith(".rocmfleet-"):
-            discard_tree(f"{parent}/{name}")

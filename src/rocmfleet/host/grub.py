@@ -9,7 +9,7 @@ import shlex
 from rocmfleet.host import paths
 from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run
-from rocmfleet.host.probe import read
+from rocmfleet.host.reading import read
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

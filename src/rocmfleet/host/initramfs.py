@@ -8,7 +8,8 @@ import os
 from rocmfleet.host import files, paths
 from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run
-from rocmfleet.host.probe import driver_path, image_path, names, read, signature, which
+from rocmfleet.host.probe import driver_path, image_path
+from rocmfleet.host.reading import names, read, signature, which
 from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
@@ -52,11 +53,12 @@ def describe(kernel: str) -> str:
     return json.dumps({**contents(image, dracut=uses_dracut(image)), "signature": before})
 
 
-def check(found: dict[str, Any], kernel: str, watched: list[str]) -> None:
+def check(found: dict[str, Any], kernel: str, state: State) -> None:
     problem = "" if found["whole"] else "does not unpack"
-    if found["files"].get(paths.MODPROBE) != read(paths.MODPROBE):
+    is_foreign = os.path.lexists(paths.MODPROBE) and paths.MODPROBE not in state["files"]
+    if not is_foreign and found["files"].get(paths.MODPROBE) != read(paths.MODPROBE):
         problem = problem or f"does not hold the present {paths.MODPROBE}"
-    for path in watched:
+    for path in state["watched"]:
         if path in found["files"] and found["files"][path] != read(path):
             problem = problem or f"holds an old {path}"
     if found["driver"] not in ("", os.path.dirname(driver_path(kernel))):
@@ -71,18 +73,17 @@ def check(found: dict[str, Any], kernel: str, watched: list[str]) -> None:
 def rebuild(state: State, kernel: str) -> None:
     image = image_path(kernel)
     dracut = uses_dracut(image)
-    files.require_trusted("/boot")
-    files.sweep("/boot")
+    store.sweep(state)
     files.require_space("/boot", room_for(os.path.getsize(image)) if os.path.exists(image) else 0)
     # Some dracut releases write over the image, and delete it when the disk fills.
-    with files.scratch("/boot") as folder:
+    with store.scratch(state, "/boot") as folder:
         staged = f"{folder}/{os.path.basename(image)}"
         if dracut:
             run("dracut", "--force", "--quiet", staged, kernel, limit="rebuild")
         else:
             run("update-initramfs", "-c", "-k", kernel, "-b", folder, limit="rebuild")
         found = contents(staged, dracut=dracut)
-        check(found, kernel, state["watched"])
+        check(found, kernel, state)
         files.sync(staged)
         files.commit(staged, image)
     hooks = "/etc/initramfs/post-update.d"

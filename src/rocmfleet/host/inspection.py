@@ -7,9 +7,10 @@ import os
 import pwd
 import sys
 
-from rocmfleet.host import jobs, occupancy, paths
+from rocmfleet.host import accounts, jobs, logins, occupancy, paths
 from rocmfleet.host.access import devices
-from rocmfleet.host.wire import SEARCH_PATH, resolve
+from rocmfleet.host.processes import run_as
+from rocmfleet.host.wire import SEARCH_PATH, HostError, resolve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,20 +29,7 @@ def denied_devices(name: str) -> list[str] | None:
         user = pwd.getpwnam(name)
     except KeyError:
         return None
-    reader, writer = os.pipe()
-    child = os.fork()
-    if not child:
-        try:
-            jobs.become(user)
-            denied = [path for path in devices() if not os.access(path, os.R_OK | os.W_OK)]
-            os.write(writer, json.dumps(denied).encode())
-        finally:
-            os._exit(0)
-    os.close(writer)
-    os.waitpid(child, 0)
-    with open(reader) as answer:
-        found: list[str] | None = json.loads(answer.read() or "null")
-    return found
+    return accounts.denied(user, devices(), os.R_OK | os.W_OK)
 
 
 def find_tool(name: str, env: dict[str, str]) -> str:
@@ -58,37 +46,52 @@ def runtime_facts(user: pwd.struct_passwd, env: dict[str, str], source: str) -> 
         "altered": resolve("runtime.altered")(),
         "prefix": os.path.realpath(paths.RUNTIME),
         "names": sonames,
-        "loaded": jobs.run_as(user, env, [sys.executable, "-IS", "-", *sonames], 60, source),
-        "rocminfo": jobs.run_as(user, env, ["ldd", rocminfo], 60)["output"] if rocminfo else "",
+        "loaded": run_as(user, env, [sys.executable, "-IS", "-", *sonames], 60, source),
+        "rocminfo": run_as(user, env, ["ldd", rocminfo], 60)["output"] if rocminfo else "",
     }
 
 
 def import_torch(environment: str, source: str) -> dict[str, Any]:
+    """Which runtime the PyTorch of an environment maps. Trouble with the environment is its outcome too."""
     python = environment + "/bin/python"
-    user = jobs.account("", python)
-    return jobs.run_as(user, jobs.login_environment(user), [python, "-B", "-", "torch"], 300, source)
+    try:
+        user, _ = accounts.for_checks("", python)
+    except HostError as error:
+        return {"status": 127, "output": error.message}
+    with logins.check_environment(user, named=False) as (env, _):
+        return run_as(user, env, [python, "-B", "-", "torch"], 300, source)
+
+
+def run_tools(user: pwd.struct_passwd, env: dict[str, str], wanted: dict[str, Any]) -> dict[str, Any]:
+    """The outcomes of rocminfo and of the HIP program, where their tools are installed."""
+    facts = {}
+    rocminfo, hipcc = find_tool("rocminfo", env), find_tool("hipcc", env)
+    if rocminfo:
+        facts["rocminfo"] = run_as(user, env, [rocminfo], wanted["seconds"])
+    if hipcc:
+        targets = ["--offload-arch=" + target for target in wanted["targets"]]
+        command = ["/bin/sh", "-c", COMPILE_AND_RUN, "sh", hipcc, *targets]
+        facts["hip"] = run_as(user, env, command, wanted["seconds"], wanted["hip"])
+    return facts
 
 
 def describe(request: str) -> str:
     wanted = json.loads(request)
-    user = jobs.account(wanted["user"], "/opt/rocm/bin/rocminfo")
-    env, ssh = jobs.login_environment(user), occupancy.ssh_environment()
-    facts: dict[str, Any] = {
-        "user": user.pw_name,
-        "login": {name: env.get(name) for name in wanted["names"]} if env else None,
-        "ssh": {name: ssh.get(name) for name in wanted["names"]} if ssh else None,
-        "devices": devices(),
-        "denied": {name: denied_devices(name) for name in {*wanted["users"], user.pw_name}},
-    }
-    if wanted["maps"] and os.path.isdir(paths.RUNTIME):
-        facts["runtime"] = runtime_facts(user, ssh or env, wanted["maps"])
-        facts["pythons"] = {path: import_torch(path, wanted["maps"]) for path in wanted["pythons"]}
-    rocminfo, hipcc = find_tool("rocminfo", env), find_tool("hipcc", env)
-    if rocminfo:
-        facts["rocminfo"] = jobs.run_as(user, env, [rocminfo], wanted["seconds"])
-    if hipcc:
-        targets = ["--offload-arch=" + target for target in wanted["targets"]]
-        command = ["sh", "-c", COMPILE_AND_RUN, "sh", hipcc, *targets]
-        facts["hip"] = jobs.run_as(user, env, command, wanted["seconds"], wanted["hip"])
+    user, objection = accounts.for_checks(wanted["user"])
+    # The administrator's own variables are compared, and never given to another user's process.
+    ssh = occupancy.ssh_environment()
+    with logins.check_environment(user, named=user.pw_name != "nobody") as (env, logged_in):
+        facts: dict[str, Any] = {
+            "user": user.pw_name,
+            "passed_over": objection,
+            "login": {name: env.get(name) for name in wanted["names"]} if logged_in else None,
+            "ssh": {name: ssh.get(name) for name in wanted["names"]} if ssh else None,
+            "devices": devices(),
+            "denied": {name: denied_devices(name) for name in {*wanted["users"], user.pw_name}},
+        }
+        if wanted["maps"] and os.path.isdir(paths.RUNTIME):
+            facts["runtime"] = runtime_facts(user, env, wanted["maps"])
+            facts["pythons"] = {path: import_torch(path, wanted["maps"]) for path in wanted["pythons"]}
+        facts.update(run_tools(user, env, wanted))
     facts["log"] = jobs.kernel_log()
     return json.dumps(facts)

@@ -7,7 +7,8 @@ import os
 
 from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run
-from rocmfleet.host.probe import environ, names, peek, read
+from rocmfleet.host.probe import environ
+from rocmfleet.host.reading import names, peek, read
 from rocmfleet.host.wire import HostError
 
 UNATTENDED_UNLOCK = ("tpm2-device=", "keyscript=")

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+import re
 
 from rocmfleet.host import files
 from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run
-from rocmfleet.host.probe import link, names, packages
+from rocmfleet.host.probe import packages, shared_names
+from rocmfleet.host.reading import link
 from rocmfleet.host.wire import HostError, resolve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from rocmfleet.host.state import State
 
 LOCK_SECONDS = 300
+ROCM_LINKS = ("/opt/rocm", "/opt/rocm/core")
 
 
 def fetch_key(url: str) -> str:
@@ -41,12 +46,18 @@ def preview(request: str) -> str:
         return json.dumps(simulate(folder, wanted["files"], wanted["names"]))
 
 
-def erase(manager: str, leaving: list[str]) -> None:
+def erase(state: State, manager: str, leaving: list[str]) -> None:
+    """Uninstall packages, and put back what goes with them although it is not theirs."""
     had_opt = os.path.isdir("/opt")
+    hand_made = {path: link(path) for path in ROCM_LINKS if link(path) and not alternative(path)}
     if leaving:
-        resolve(manager + ".erase")(leaving)
+        resolve(manager + ".erase")(leaving, state["residual"])
+        state["residual"] = [name for name in state["residual"] if name not in leaving]
     if had_opt:  # dpkg deletes it with the last package in it.
         os.makedirs("/opt", exist_ok=True)
+    for path, target in hand_made.items():  # update-alternatives deletes any link of that name.
+        if not os.path.lexists(path) and os.path.exists(os.path.join(os.path.dirname(path), target)):
+            files.point(path, target)
 
 
 def install(state: State, manager: str, wanted: list[str], arriving: list[str]) -> None:
@@ -59,13 +70,15 @@ def install(state: State, manager: str, wanted: list[str], arriving: list[str]) 
     earlier = set(state["packages"])
     state["packages"].update({name: False for name in arriving if name not in before | earlier})
     state["packages"].update({name: True for name in wanted if name not in before})
+    residual = resolve(manager + ".residual")().intersection(state["packages"])
+    state["residual"] = sorted(residual.union(state["residual"]))
     store.save(state)
     try:
         resolve(manager + ".install")(wanted)
     except HostError:
         # A module that fails to build leaves its package half installed, and apt stuck for all.
         broken = {line.split()[0] for line in packages("").splitlines() if not line.endswith(" installed")}
-        erase(manager, sorted(present().intersection(state["packages"]) - (earlier - broken)))
+        erase(state, manager, sorted(present().intersection(state["packages"]) - (earlier - broken)))
         state["packages"] = {name: state["packages"][name] for name in earlier}
         raise
     store.forget(state, "owed", "packages")
@@ -76,7 +89,7 @@ def remove(state: State, manager: str, wanted: list[str]) -> None:
     ours = {name: state["packages"][name] for name in resolve(manager + ".present")() & {*state["packages"]}}
     spare = {name: named for name, named in ours.items() if name not in wanted}
     leaving = resolve(manager + ".unneeded")(spare) if spare else []
-    erase(manager, leaving)
+    erase(state, manager, leaving)
     state["packages"] = {name: name in wanted for name in ours if name not in leaving}
     store.forget(state, "owed", "packages")
 
@@ -87,28 +100,42 @@ def alternative(path: str) -> str:
     return name if folder == "/etc/alternatives" else ""
 
 
-def note_link(state: State, path: str) -> None:
-    """Remember where ROCm's link led, before a package's script moves it."""
+def note_link(state: State, path: str, target: str) -> None:
+    """Remember where ROCm's link led, before a package's script or we move it to `target`."""
     if not state["rocm_link"]:
         name = alternative(path)
         automatic = bool(name) and "auto" in run("update-alternatives", "--display", name)[:80]
-        target = link("/etc/alternatives/" + name) if name else link(path)
-        state["rocm_link"] = {"link": path, "target": target, "automatic": automatic}
-        store.save(state)
+        before = link("/etc/alternatives/" + name) if name else link(path)
+        state["rocm_link"] = {"link": path, "target": before, "automatic": automatic, "ours": []}
+    if "ours" in state["rocm_link"]:
+        state["rocm_link"]["ours"] = sorted({*state["rocm_link"]["ours"], target})
+    store.save(state)
 
 
-def point_link(state: State, path: str, target: str) -> None:
+def point_link(_: State, path: str, target: str) -> None:
     name = alternative(path)
     if name and not attempt("update-alternatives", "--set", name, target).status:
         return
-    if os.path.isdir(path) and not os.path.islink(path):
-        raise HostError(f"{path} is a folder, so it cannot point to {target}.", "Move it away.")
+    if os.path.lexists(path) and not os.path.islink(path):
+        raise HostError(f"{path} is not a link, so it cannot point to {target}.", "Move it away.")
     files.point(path, target)
 
 
+def was_repointed(noted: dict[str, Any]) -> bool:
+    """Whether somebody has since made ROCm's link lead to an installation of their own choice."""
+    now = os.path.realpath(noted["link"])
+    # Format 1 did not record where it pointed the link, only ever at one of AMD's prefixes.
+    is_ours = now in noted["ours"] if "ours" in noted else re.fullmatch(r"/opt/rocm(/core)?-[0-9.]+", now)
+    return os.path.exists(now) and not is_ours
+
+
 def restore_link(state: State) -> None:
-    path, target = state["rocm_link"]["link"], state["rocm_link"]["target"]
-    if alternative(path) and (state["rocm_link"]["automatic"] or not target):
+    """Put ROCm's link back as it was found, unless somebody has pointed it elsewhere."""
+    noted = state["rocm_link"]
+    path, target = noted["link"], noted["target"]
+    if was_repointed(noted):
+        pass
+    elif alternative(path) and (noted["automatic"] or not target):
         run("update-alternatives", "--auto", alternative(path))
     elif target:
         point_link(state, path, target)
@@ -121,9 +148,11 @@ def overwritten(_: str) -> str:
     """Runtime libraries under /opt/rocm that differ from their package, and copies beside them."""
     folder = os.path.realpath("/opt/rocm/lib")
     found = []
-    for name in names(folder):
+    for name in shared_names(folder):
         path = f"{folder}/{name}"
         if not name.startswith(("libhsa-runtime64", "libamdhip64")) or os.path.islink(path):
+            continue
+        if not os.path.isfile(path):
             continue
         if name.endswith((".backup", ".bak", ".orig")):
             found.append(path)

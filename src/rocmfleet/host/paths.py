@@ -5,6 +5,7 @@ STATE = STATE_DIR + "/state.json"
 LOCK = STATE_DIR + "/lock"
 MANIFESTS = STATE_DIR + "/manifests"
 ORIGINALS = STATE_DIR + "/originals"
+SOURCE_MANIFESTS = STATE_DIR + "/source-manifests"
 PROGRAM = STATE_DIR + "/program"
 
 MODPROBE = "/etc/modprobe.d/zz-rocmfleet.conf"
@@ -30,17 +31,23 @@ OWNED = (
 UNITS = "/etc/systemd/system"
 UNIT_DROP_IN = "zz-rocmfleet.conf"
 ENVIRONMENT = "/etc/environment"
+BASHRC = "/etc/bash.bashrc"
 # In order of precedence between files of one name.
 MODPROBE_DIRS = tuple(root + "/modprobe.d" for root in ("/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"))
 
 RUNTIME = "/opt/rocm-patched"
 RUNTIMES = "/opt/rocmfleet"
+# A wheel gets a copy of each patched library, named `<library>.patched-<runtime>`.
+WHEEL_COPY = ".patched-"
 DKMS_NAME = "rocmfleet-amdgpu"
 
 GRUB_CONFIG = "/boot/grub/grub.cfg"
 GRUB_CUSTOM = "/boot/grub/custom.cfg"
 GRUB_ENV = "/boot/grub/grubenv"
 FALLBACK = "/boot/rocmfleet-fallback"
+TRIAL_UNIT = UNITS + "/rocmfleet-trial.service"
+TRIAL_PANIC = "/etc/default/grub.d/zz-rocmfleet.trial.cfg"
+TRIAL_FILES = (TRIAL_UNIT, TRIAL_PANIC, FALLBACK)
 # On the fallback entry's command line; whatever follows it was added by us.
 FALLBACK_ARG = "rocmfleet.fallback=1"
 

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import os
 
-from rocmfleet.host import paths
+from rocmfleet.host import configuration, manifests, paths
+from rocmfleet.host.reading import link, names, peek, read, read_bytes, read_shared, signature, which
 from rocmfleet.host.wire import resolve
 
 COSTLY = {
@@ -22,20 +23,19 @@ COSTLY = {
     "kfd-users": "occupancy.kfd_users",
     "occupancy": "occupancy.describe",
     "wheel": "wheels.describe",
+    "wheel-places": "wheels.locate",
+    "sourcing": "sourcing.describe",
     "overwritten": "packages.overwritten",
     "inspect": "inspection.describe",
 }
 GPU_MODULES = ("amdgpu", "ttm", "amdttm")
-GPU_VARIABLES = (
-    *("HSA_", "ROCR_", "ROCM_", "HIP_", "MIOPEN_", "ROCBLAS_", "ROCFORGE_", "GPU_MAX_"),
-    *("PYTORCH_", "TORCH_", "CUDA_VISIBLE_DEVICES", "/opt/rocm"),
-)
-SECRETS = ("TOKEN", "SECRET", "PASSW", "KEY")
 PACKAGES = (
     *("roc", "hsa", "hip", "amd", "libhsa", "libamdhip", "librocblas", "firmware-amd"),
     *("linux-firmware", "linux-image", "linux-headers", "kernel-devel", "dkms", "acl", "patch"),
 )
 TOOLS = ("mkinitramfs", "dracut", "update-grub", "grubby", "setfacl", "apt-get", "dnf")
+# /opt/rocm often belongs to whoever built it, so nothing read from it is taken to be small or sane.
+MAX_INSTALLATIONS = 50
 PLAIN = {
     "boot-id": "/proc/sys/kernel/random/boot_id",
     "running": "/proc/sys/kernel/osrelease",
@@ -46,50 +46,6 @@ PLAIN = {
     "bls-grubenv": "/boot/grub2/grubenv",
     "initramfs-policy": "/etc/initramfs-tools/update-initramfs.conf",
 }
-
-
-def read_bytes(path: str) -> bytes | None:
-    """Only a missing file is absent; any other error fails the probe."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return None
-
-
-def read(path: str) -> str | None:
-    data = read_bytes(path)
-    return None if data is None else data.decode(errors="replace")
-
-
-def peek(path: str) -> str:
-    """A file of /sys or /proc, which may refuse to be read or vanish while it is."""
-    try:
-        return (read(path) or "").strip()
-    except OSError:
-        return ""
-
-
-def names(folder: str) -> list[str]:
-    try:
-        return sorted(os.listdir(folder))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-
-
-def link(path: str) -> str:
-    return os.readlink(path) if os.path.islink(path) else ""
-
-
-def signature(path: str) -> str:
-    """Changes whenever the file's content may have."""
-    info = os.lstat(path)
-    return f"{info.st_ino}:{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
-
-
-def which(tool: str) -> str:
-    found = (folder + "/" + tool for folder in os.environ["PATH"].split(":"))
-    return next((path for path in found if os.access(path, os.X_OK)), "")
 
 
 def boot_id() -> str:
@@ -159,48 +115,16 @@ def boot() -> dict[str, str]:
             "headers" if os.path.exists(f"/lib/modules/{kernel}/build") else "",
         )
         facts["kernel " + kernel] = "\n".join(fields)
-    trees = [name for name in names("/usr/src") if name.startswith(paths.DKMS_NAME + "-")]
+    trees = [
+        name
+        for name in names("/usr/src")
+        if name.startswith(paths.DKMS_NAME + "-") and os.path.exists(f"/usr/src/{name}/dkms.conf")
+    ]
     facts["driver-sources"] = " ".join(name.rpartition("-")[2] for name in trees)
     menu = read(paths.GRUB_CONFIG)
     if menu is not None:
         wanted = ("menuentry ", "submenu ", "linux", "set default=")
         facts["grub-menu"] = "\n".join(line for line in menu.split("\n") if line.lstrip().startswith(wanted))
-    return facts
-
-
-def concerns_gpu(line: str) -> bool:
-    return any(word in line for word in GPU_VARIABLES) and not any(word in line for word in SECRETS)
-
-
-def without_secrets(text: str) -> str:
-    """People keep tokens in these files: of a foreign line, at most its name leaves the host."""
-    kept, ours = [], False
-    for line in text.split("\n"):
-        ours = ours or line.startswith(paths.BEGIN)
-        name, equals, _ = line.partition("=")
-        named = equals and name.replace("export ", "").strip().isidentifier()
-        kept.append(line if ours or concerns_gpu(line) else name + "=" if named else "")
-        ours = ours and not line.startswith(paths.END)
-    return "\n".join(kept)
-
-
-def configuration() -> dict[str, str]:
-    facts = {}
-    units = [f"{paths.UNITS}/{name}" for name in names(paths.UNITS) if name.endswith(".d")]
-    for path in (*paths.OWNED, *(f"{unit}/{paths.UNIT_DROP_IN}" for unit in units)):
-        if os.path.lexists(path):
-            info = os.lstat(path)
-            facts["file " + path] = read(path) or ""
-            facts["mode " + path] = f"{info.st_mode:o} {info.st_uid}"
-    for folder in paths.MODPROBE_DIRS[: -1 if os.path.islink("/lib") else None]:
-        for name in names(folder):
-            if name.endswith(".conf") and name[0] != "." and f"{folder}/{name}" != paths.MODPROBE:
-                facts[f"modprobe {folder}/{name}"] = read(f"{folder}/{name}") or ""
-    scripts = ["/etc/profile.d/" + name for name in names("/etc/profile.d") if name.endswith(".sh")]
-    for path in (paths.ENVIRONMENT, "/etc/profile", "/etc/bash.bashrc", *scripts):
-        text = read(path) or ""
-        if path == paths.ENVIRONMENT or (path != paths.SHELL and any(word in text for word in GPU_VARIABLES)):
-            facts["variables " + path] = without_secrets(text)
     return facts
 
 
@@ -220,21 +144,29 @@ def packages(also: str) -> str:
     return "\n".join(lines)
 
 
+def shared_names(folder: str) -> list[str]:
+    """The entries of a folder that a user may have made unreadable, or a link to itself."""
+    try:
+        return [name for name in names(folder) if name.isascii() and name.isprintable()]
+    except OSError:
+        return []
+
+
 def blas_targets(folder: str) -> str:
     """The names of rocBLAS's kernel files end in the target that they were built for."""
-    ends = {name.partition("_gfx")[2].partition(".")[0].partition("-")[0] for name in names(folder)}
-    return " ".join(sorted("gfx" + end for end in ends if end))
+    ends = {name.partition("_gfx")[2].partition(".")[0].partition("-")[0] for name in shared_names(folder)}
+    return " ".join(sorted("gfx" + end for end in ends if end.isalnum() and len(end) <= 4))
 
 
 def rocm() -> dict[str, str]:
     facts = {}
-    found = ["/opt/" + name for name in names("/opt") if name.startswith("rocm-")]
-    found += ["/opt/rocm/" + name for name in names("/opt/rocm") if name.startswith("core")]
-    for prefix in ("/opt/rocm", *found):
+    found = ["/opt/" + name for name in shared_names("/opt") if name.startswith("rocm-")]
+    found += ["/opt/rocm/" + name for name in shared_names("/opt/rocm") if name.startswith("core")]
+    for prefix in ("/opt/rocm", *found[:MAX_INSTALLATIONS]):
         if prefix != paths.RUNTIME and os.path.isdir(prefix):
-            real = os.path.realpath(prefix)
-            blas = blas_targets(prefix + "/lib/rocblas/library")
-            facts["rocm " + prefix] = f"{real}\n{peek(prefix + '/.info/version')}\n{blas}"
+            real = os.path.realpath(prefix).replace("\n", " ")
+            version = (read_shared(prefix + "/.info/version") or "").strip().partition("\n")[0][:64]
+            facts["rocm " + prefix] = f"{real}\n{version}\n{blas_targets(prefix + '/lib/rocblas/library')}"
     distro = f"/usr/lib/{os.uname().machine}-linux-gnu/rocblas"
     folders = [f"{distro}/{name}/library" for name in names(distro)]
     folders += [distro + "/library", "/usr/lib64/rocblas/library"]
@@ -242,31 +174,33 @@ def rocm() -> dict[str, str]:
     return facts
 
 
+def survey_runtime(name: str) -> tuple[str, list[str]]:
+    return manifests.survey(f"{paths.RUNTIMES}/{name}", f"{paths.MANIFESTS}/{name}")
+
+
 def runtime(name: str) -> str:
-    """`absent`, `intact` or `altered <file>`. Only files that were touched are hashed again."""
-    prefix, manifest = f"{paths.RUNTIMES}/{name}", read(f"{paths.MANIFESTS}/{name}")
-    if manifest is None or not os.path.isdir(prefix):
-        return "absent"
-    rows = {row[2]: row for row in (line.split(" ", 2) for line in manifest.split("\0"))}
-    present = {
-        os.path.join(folder, entry)[len(prefix) + 1 :]
-        for folder, folders, files in os.walk(prefix)
-        for entry in folders + files
-    }
-    for path in sorted(present.symmetric_difference(rows)):
-        return "altered " + path
-    for known, identity, path in rows.values():
-        full = f"{prefix}/{path}"
-        if signature(full) != known and resolve("runtime.identity")(full) != identity:
-            return "altered " + path
-    return "intact"
+    """`absent`, `intact` or `altered <file>`."""
+    return survey_runtime(name)[0]
+
+
+def recorded_runtimes() -> list[str]:
+    """The runtimes that are ours: those that have a manifest."""
+    return [name for name in names(paths.MANIFESTS) if not name.startswith(".")]
+
+
+def active_runtime() -> str:
+    """The runtime of ours that the link leads to; empty if there is no link, or it is someone else's."""
+    folder, _, name = link(paths.RUNTIME).rpartition("/")
+    return name if folder == paths.RUNTIMES and name in recorded_runtimes() else ""
 
 
 def patched() -> dict[str, str]:
-    facts = {"runtime-link": link(paths.RUNTIME), "runtimes": " ".join(names(paths.RUNTIMES))}
-    if facts["runtime-link"]:
-        active = os.path.basename(facts["runtime-link"])
-        facts["runtime " + active] = runtime(active)
+    facts = {"runtime-link": "", "recorded-runtimes": " ".join(recorded_runtimes())}
+    active = active_runtime()
+    if active:
+        facts["runtime-link"] = link(paths.RUNTIME)
+        facts["runtime " + active], added = survey_runtime(active)
+        facts["runtime-additions"] = "\n".join(added[:10])
     elif os.path.lexists(paths.RUNTIME):
         facts["runtime-link"] = "occupied"
     cached = (paths.RUNTIME + "/").encode() in (read_bytes("/etc/ld.so.cache") or b"")
@@ -311,7 +245,13 @@ def service(unit_and_names: str) -> str:
 
 
 def answer(questions: list[str]) -> dict[str, str]:
-    cheap = {"live": live, "runtime": runtime, "user": user, "service": service}
+    cheap = {
+        "live": live,
+        "runtime": runtime,
+        "user": user,
+        "service": service,
+        "search-folder": configuration.search_folder,
+    }
     facts = {}
     for question in questions:
         kind, _, argument = question.partition(" ")
@@ -325,4 +265,12 @@ def probe(questions: list[str], package_names: str) -> dict[str, str]:
     facts["tools"] = " ".join(tool for tool in TOOLS if which(tool))
     facts["systemd"] = "yes" if os.path.isdir("/run/systemd/system") else ""
     facts["packages"] = packages(package_names)
-    return {**facts, **hardware(), **boot(), **configuration(), **rocm(), **patched(), **answer(questions)}
+    return {
+        **facts,
+        **hardware(),
+        **boot(),
+        **configuration.read_all(),
+        **rocm(),
+        **patched(),
+        **answer(questions),
+    }

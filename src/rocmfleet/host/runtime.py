@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import os
-import pwd
 import re
 
-from rocmfleet.host import files, paths
+from rocmfleet.host import files, manifests, paths, trees
+from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, run
-from rocmfleet.host.edits import make_folder
-from rocmfleet.host.probe import link, names, peek, read, signature, which
+from rocmfleet.host.edits import make_folder, not_ours
+from rocmfleet.host.probe import active_runtime, recorded_runtimes
+from rocmfleet.host.reading import names, peek, which
 from rocmfleet.host.wire import HostError, resolve
 
 TYPE_CHECKING = False
@@ -21,18 +21,6 @@ if TYPE_CHECKING:
 LIBRARY_FOLDERS = ("lib", "lib64")
 # Every process prefers the runtime's libraries, so it must hold none that these need.
 ESSENTIAL = ("sshd", "sudo", "sh", "bash", "python3", "systemctl", "kmod")
-AT_FDCWD, RENAME_EXCHANGE = -100, 2
-
-
-def identity(path: str) -> str:
-    info = os.lstat(path)
-    content = "-"
-    if os.path.islink(path):
-        content = os.fsencode(os.readlink(path)).hex()
-    elif os.path.isfile(path):
-        with open(path, "rb") as file:
-            content = files.digest(file)
-    return f"{info.st_mode:o}:{info.st_uid}:{content}"
 
 
 def libraries(prefix: str) -> list[str]:
@@ -75,7 +63,7 @@ def require_fit(_: State, name: str, rocm: str) -> None:
     search = [f"{prefix}/{folder}" for folder in LIBRARY_FOLDERS]
     env = {**os.environ, "LD_LIBRARY_PATH": ":".join([*search, "/opt/rocm/lib", "/opt/rocm/core/lib"])}
     # Not as root: a hand-made /opt/rocm often belongs to whoever built it.
-    nobody = functools.partial(resolve("jobs.become"), pwd.getpwnam("nobody"))
+    nobody = functools.partial(resolve("accounts.become"), resolve("accounts.nobody")())
     outcome = attempt(
         "ldd", *sorted({os.path.realpath(path) for path in libraries(prefix)}), env=env, preexec_fn=nobody
     )
@@ -87,19 +75,12 @@ def require_fit(_: State, name: str, rocm: str) -> None:
             )
 
 
-def exchange(one: str, other: str) -> None:
-    libc = ctypes.CDLL(None, use_errno=True)
-    if libc.renameat2(AT_FDCWD, one.encode(), AT_FDCWD, other.encode(), RENAME_EXCHANGE):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), other)
-
-
 def install(state: State, name: str, sha256: str, space: int) -> None:
-    prefix = f"{paths.RUNTIMES}/{name}"
+    """Receive and unpack a runtime, or mend the copy that is there. It is not switched on."""
+    store.sweep(state)
     files.require_space(paths.RUNTIMES, space)
     make_folder(state, paths.RUNTIMES)
-    files.require_trusted(paths.RUNTIMES)
-    files.sweep(paths.RUNTIMES)
-    with files.scratch(paths.RUNTIMES) as folder:
+    with store.scratch(state, paths.RUNTIMES) as folder:
         os.mkdir(folder + "/new")
         with resolve("archive.received")(sha256, folder) as file:
             resolve("archive.unpack")(file, folder + "/new")
@@ -107,44 +88,30 @@ def install(state: State, name: str, sha256: str, space: int) -> None:
         require_harmless(staged)
         # Made now, or the next ldconfig would add them and that would look like drift.
         run("ldconfig", "-n", *{os.path.dirname(path) for path in libraries(staged)})
-        rows = []
-        for inside, folders, entries in os.walk(staged):
-            for path in (f"{inside}/{entry}" for entry in folders + entries):
-                if not os.path.realpath(path).startswith(staged):
-                    raise refusal(f"links outside itself at {path[len(staged) + 1 :]}", "Repack it.")
-                if not os.path.islink(path):
-                    files.sync(path)
-                rows.append(f"{signature(path)} {identity(path)} {path[len(staged) + 1 :]}")
-        os.makedirs(paths.MANIFESTS, 0o700, exist_ok=True)
-        files.write(f"{paths.MANIFESTS}/{name}", os.fsencode("\0".join(rows)), 0o600)
-        if os.path.isdir(prefix):
-            exchange(staged, prefix)
-        else:
-            files.commit(staged, prefix)
+        for entry in manifests.entries(staged):
+            if not os.path.realpath(f"{staged}/{entry}").startswith(staged):
+                raise refusal(f"links outside itself at {entry}", "Repack it.")
+        trees.place(staged, f"{paths.RUNTIMES}/{name}", f"{paths.MANIFESTS}/{name}")
 
 
 def switch(_: State, name: str | None) -> None:
-    """Running jobs keep the files that they have mapped; new ones get the other prefix."""
-    if name:
+    """Point the link at a runtime, or with None delete it. Running jobs keep what they have mapped."""
+    if os.path.lexists(paths.RUNTIME) and not active_runtime():
+        if name:
+            raise not_ours(paths.RUNTIME)
+    elif name:
         files.point(paths.RUNTIME, f"{paths.RUNTIMES}/{name}")
-    elif link(paths.RUNTIME).startswith(paths.RUNTIMES + "/"):
+    else:
         files.discard(paths.RUNTIME)
 
 
 def prune(needed: list[str]) -> None:
-    for name in {*names(paths.RUNTIMES), *names(paths.MANIFESTS)}:
-        if name not in needed and link(paths.RUNTIME) != f"{paths.RUNTIMES}/{name}":
-            files.discard(f"{paths.MANIFESTS}/{name}")
-            files.discard_tree(f"{paths.RUNTIMES}/{name}")
+    """Delete our runtimes that are neither active nor needed."""
+    for name in set(recorded_runtimes()) - {*needed, active_runtime()}:
+        trees.remove(f"{paths.RUNTIMES}/{name}", f"{paths.MANIFESTS}/{name}")
 
 
 def altered() -> list[str]:
-    """Files of the active runtime that differ from the archive, by hashing every one."""
-    prefix = link(paths.RUNTIME)
-    manifest = read(f"{paths.MANIFESTS}/{os.path.basename(prefix)}") or ""
-    rows = [row.split(" ", 2) for row in manifest.split("\0") if row]
-    return [
-        path
-        for _, known, path in rows
-        if not os.path.lexists(f"{prefix}/{path}") or identity(f"{prefix}/{path}") != known
-    ]
+    """Files of the active runtime that differ from the archive."""
+    name = active_runtime()
+    return trees.altered(f"{paths.RUNTIMES}/{name}", f"{paths.MANIFESTS}/{name}") if name else []

@@ -9,8 +9,8 @@ import os
 import subprocess
 import time
 
-from rocmfleet.host import files, jobs, program
-from rocmfleet.host.probe import peek, read
+from rocmfleet.host import accounts, files, jobs, program
+from rocmfleet.host.reading import peek, read
 from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
@@ -61,8 +61,8 @@ def running() -> bool:
 
 def start(request: dict[str, Any]) -> dict[str, str]:
     """The same soak, begun earlier and not yet collected, is joined instead."""
-    user = jobs.account(request["user"], request["python"]).pw_name
-    text = json.dumps({**request, "user": user}, sort_keys=True)
+    accounts.for_checks(request["user"])  # An unknown user is an error now, not a soak that dies.
+    text = json.dumps(request, sort_keys=True)
     if read(REQUEST) == text and (running() or os.path.exists(DONE)):
         return {}
     if running():

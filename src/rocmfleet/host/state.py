@@ -8,9 +8,9 @@ import json
 import os
 import time
 
-from rocmfleet.host import files, paths
-from rocmfleet.host.probe import read
-from rocmfleet.host.wire import HostError
+from rocmfleet.host import files, migration, paths
+from rocmfleet.host.reading import read
+from rocmfleet.host.wire import HostError, peer, resolve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 
     State = Dict[str, Any]
 
-FORMAT = 1
+FORMAT = 2
+# Format 2 added these. One that is missing is blank, so a later key needs no new format.
+ADDED_KEYS = ("files", "variables", "drivers", "residual", "scratch")
 LOCK_SECONDS = 20
-KEPT_GENERATIONS = 6
 KEPT_HISTORY = 200
 
 
@@ -36,14 +37,19 @@ def empty() -> State:
         "rollout": {},  # {key, proven} or {profile, faults, back_to}: how far a roll-out came with this host
         "unfinished": [],  # targets of a change that began and has not ended
         "owed": [],  # follow-ups, such as ldconfig, that a write has made necessary
+        "files": {},  # path of each whole file of ours -> what we wrote; None if format 1 did
+        "variables": "",  # the lines that we wrote to /etc/environment
+        "drivers": [],  # names of the patched sources that we unpacked
+        "scratch": [],  # patterns of the scratch folders that a killed run may have left
         "made": [],  # folders and shared files that did not exist before
-        "joined": [],  # user:group
+        "joined": [],  # user:group:gid; format 1 has no gid
         "granted": [],  # group ids with an ACL on the devices
         "wheels": [],
         "packages": {},  # what we installed -> whether by name, not as a dependency
-        "rocm_link": {},  # {link, target, automatic} as found
+        "residual": [],  # those of them whose configuration files were there before us
+        "rocm_link": {},  # {link, target, automatic} as found, and {ours}: where we have pointed it
         "kernel_args": {},  # argument that grubby added -> those of its name that it replaced
-        "watched": [],  # foreign modprobe.d files that we have edited
+        "watched": [],  # foreign files in which we have retired lines
         "images": {},  # kernel -> what its initramfs held, valid while its signature is
         "boot": {},  # {id, dropped, reasons}: boot settings changed during that boot
         "trial": {},
@@ -52,6 +58,7 @@ def empty() -> State:
 
 
 def parse(text: str | None) -> State:
+    """The state with every key of today's format. `format` stays as it was stored until it is saved."""
     state = empty()
     if text is None:
         return state
@@ -64,16 +71,19 @@ def parse(text: str | None) -> State:
                 "refused",
             )
         for key, blank in state.items():
-            if type(stored[key]) is not type(blank):
+            value = stored.get(key, blank) if key in ADDED_KEYS else stored[key]
+            if type(value) is not type(blank):
                 raise TypeError(key)
         for generation in stored["generations"].values():
             if not {"parent", "key", "desired", "profile"} <= set(generation):
                 raise KeyError("generations")
         if stored["current"] and str(stored["current"]) not in stored["generations"]:
             raise KeyError("current")
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        state.update(stored)
+        if state["format"] == 1:
+            migration.from_format_1(state)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise damaged(error) from None
-    state.update(stored)
     return state
 
 
@@ -86,6 +96,10 @@ def damaged(cause: Exception) -> HostError:
 
 
 def save(state: State) -> None:
+    if state["format"] < FORMAT and peer.sources and os.path.isdir(paths.PROGRAM):
+        # An open trial's boot unit runs the release that armed it, which could not read what follows.
+        resolve("program.install")(paths.PROGRAM)
+    state["format"] = FORMAT
     files.write(paths.STATE, json.dumps(state).encode(), 0o600)
 
 
@@ -98,6 +112,27 @@ def record(state: State, key: str, item: object) -> None:
 
 def forget(state: State, key: str, item: object) -> None:
     state[key] = [kept for kept in state[key] if kept != item]
+
+
+def sweep(state: State) -> None:
+    """Delete the scratch folders that a killed change left."""
+    if state["scratch"]:
+        from glob import glob
+
+        for folder in (path for pattern in state["scratch"] for path in glob(pattern)):
+            files.discard_tree(folder)
+        state["scratch"] = []
+
+
+@contextlib.contextmanager
+def scratch(state: State, parent: str) -> Iterator[str]:
+    """A private folder on a disk, recorded so that the next run can delete it if this one is killed."""
+    files.require_trusted(parent)
+    folder = files.scratch_name(parent)
+    record(state, "scratch", folder)
+    with files.scratch(folder):
+        yield folder
+    forget(state, "scratch", folder)
 
 
 def log(state: State, who: str, what: str) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 
-from rocmfleet.host import files, paths
+from rocmfleet.host import files, generations, paths
 from rocmfleet.host import state as store
-from rocmfleet.host.probe import boot_id, kernels, names, which
-from rocmfleet.host.wire import HostError, peer, progress, resolve
+from rocmfleet.host.probe import boot_id, kernels
+from rocmfleet.host.reading import names, untrusted_part, which
+from rocmfleet.host.wire import DATA, HostError, explain, peer, progress, resolve, try_login
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +26,10 @@ FOLLOW_UPS = {
 }
 
 
+class LockoutError(HostError):
+    """Logins did not survive a change, and the change has been undone."""
+
+
 def perform(state: State, step: Step) -> None:
     progress(f"{step['action']} {step['target']}")
     if step.get("then"):
@@ -38,49 +44,161 @@ def follow_up(state: State, name: str) -> None:
     store.forget(state, "owed", name)
 
 
-def enter_generation(state: State, order: dict[str, Any]) -> None:
-    generations, wanted = state["generations"], order["generation"]
-    left = generations.get(str(state["current"]))
-    undone = state["current"]
-    while order["reject"] and undone > wanted["number"] and str(undone) in generations:
-        state["rejected"][generations[str(undone)]["key"]] = order["reject"]
-        undone = generations[str(undone)]["parent"]
-    if "number" in wanted:
-        state["current"] = wanted["number"]
-    elif left and left["desired"] == wanted["desired"]:
-        left.update(wanted)
-    else:
-        state["latest"] += 1
-        generations[str(state["latest"])] = {**wanted, "parent": state["current"]}
-        state["current"] = state["latest"]
-    if state["current"]:
-        state["rejected"].pop(generations[str(state["current"])]["key"], None)
-    needed = {str(state["current"]), str(state["trial"].get("good"))}
-    for number in sorted(generations, key=int)[: -store.KEPT_GENERATIONS]:
-        if number not in needed:
-            del generations[number]
+def tell(**event: object) -> None:
+    """Report each step as it ends, so that the control machine knows of it even if nothing more arrives."""
+    peer.send(DATA, json.dumps(event).encode() + b"\n")
 
 
 def tidy(state: State) -> None:
     """Take away what a killed run left, what no kept generation needs, and our empty folders."""
     for target in state["unfinished"]:
-        if target.startswith("/"):
+        if target.startswith("/") and not untrusted_part(os.path.dirname(target)):
             files.discard(files.sibling(target))
-    if os.path.isdir("/boot"):
-        files.sweep("/boot")
-    wanted = [generation["desired"] for generation in state["generations"].values()]
-    if names(paths.RUNTIMES):
-        resolve("runtime.prune")([one["runtime"]["name"] for one in wanted if one.get("runtime")])
-    if any(paths.DKMS_NAME in name for name in names("/usr/src")):
-        resolve("driver.prune")([one["driver"]["name"] for one in wanted if one.get("driver")])
+    store.sweep(state)
+    if names(paths.MANIFESTS):
+        resolve("runtime.prune")(generations.names_in_use(state, "runtime"))
+    if state["drivers"]:
+        resolve("driver.prune")(state, generations.names_in_use(state, "driver"))
     for path in sorted(state["made"], reverse=True):
-        if os.path.isdir(path) and not os.listdir(path):
+        if os.path.isdir(path) and not os.path.islink(path) and not os.listdir(path):
             os.rmdir(path)
         if not os.path.lexists(path):
             store.forget(state, "made", path)
+    state["files"] = {path: content for path, content in state["files"].items() if os.path.lexists(path)}
     installed = kernels()
     state["images"] = {kernel: held for kernel, held in state["images"].items() if kernel in installed}
-    state["unfinished"] = []
+
+
+class Transaction:
+    """One order on its way through a host, under the lock."""
+
+    def __init__(self, state: State, order: dict[str, Any]) -> None:
+        self.state, self.order = state, order
+        self.done: list[Step] = []
+        self.failed: list[Step] = []
+        # What goes back into the state if the change has to be undone.
+        self.earlier = {
+            **generations.record_of(state),
+            **{key: state[key] for key in ("boot", "fallback", "rollout", "unfinished")},
+        }
+        self.expected_at_boot = state["trial"].get("expected", {})
+
+    def prepare(self) -> None:
+        """Run the steps that come before the generation is recorded. If one fails, nothing has changed."""
+        try:
+            for step in self.order["first"]:
+                perform(self.state, step)
+        except Exception:
+            tidy(self.state)
+            store.save(self.state)
+            raise
+
+    def begin(self) -> None:
+        """Record the generation, and what is about to change."""
+        state, order = self.state, self.order
+        state["serial"] += 1
+        generations.enter(state, order["generation"], order["reject"])
+        if order["boot"]:
+            state["boot"] = {**order["boot"], "id": boot_id()}
+        if order["summary"]:
+            state["fallback"] = {}
+            state["rollout"] = order["rollout"]
+            store.log(state, order["who"], order["summary"])
+        for step in order["steps"]:
+            if state["trial"] and step.get("undo"):
+                state["trial"]["undo"].setdefault(step["do"] + " " + step["target"], step["undo"])
+        targets = {step["target"] for step in order["steps"]}
+        state["unfinished"] = sorted(targets.union(state["unfinished"]))
+        store.save(state)
+        tell(generation=state["current"], done=[step["index"] for step in order["first"]])
+
+    def attempt(self, step: Step) -> None:
+        """Run a step. A way back carries on past one that fails, and any change past an optional one."""
+        if any(failed["target"] == step["needs"] for failed in self.failed):
+            return
+        try:
+            perform(self.state, step)
+        except Exception as error:
+            if not (step["optional"] or self.order["carry_on"]):
+                raise
+            self.failed.append(step)
+            tell(failed=step["index"], **vars(explain(error)))
+        else:
+            self.done.append(step)
+            tell(done=[step["index"]])
+
+    def undo(self, steps: list[Step]) -> None:
+        """Undo each of these steps that can be, last first, whatever becomes of the others."""
+        undoing = [{**step, **step["undo"]} for step in reversed(steps) if step["undo"]]
+        if any(step["then"] == "ldconfig" for step in undoing):
+            rebuild_cache = {"do": "transaction.follow_up", "with": {"name": "ldconfig"}, "then": ""}
+            undoing.append({**steps[-1], **rebuild_cache, "target": "ldconfig"})
+        trouble = None
+        for step in undoing:
+            try:
+                perform(self.state, {**step, "action": "undo"})
+            except Exception as error:
+                trouble = explain(error)
+        if trouble:
+            raise HostError(
+                f"Logins may be broken, and the change could not be undone: {trouble.message}",
+                "Keep any open session, and follow docs/recovery.md.",
+            )
+        self.done = [step for step in self.done if step not in steps]
+        tell(undone=[step["index"] for step in steps])
+
+    def prove_logins(self) -> None:
+        """Undo the steps that logins depend on, unless a login shell and a fresh connection still work."""
+        steps = [step for step in self.done if step["login"]]
+        if not steps:
+            return
+        progress("trying a login")
+        shell_works = resolve("logins.shell_works")
+        if not shell_works():
+            self.undo(steps)
+            if shell_works():
+                raise LockoutError("With this change, a login shell no longer starts.")
+            for step in steps:  # That login never worked here, so it shows nothing.
+                self.attempt(step)
+        problem = try_login()
+        if problem:
+            self.undo(steps)
+            raise LockoutError(f"With this change, a fresh login failed: {problem}")
+
+    def withdraw(self, lockout: LockoutError) -> HostError:
+        """Put the record back to the generation that the host had, after a lockout was undone."""
+        state = self.state
+        remaining = {step["target"] for step in self.done if step["action"] != "check"}
+        state.update(self.earlier, unfinished=sorted(remaining.union(self.earlier["unfinished"])))
+        if state["trial"]:
+            state["trial"]["expected"] = self.expected_at_boot
+        store.log(state, self.order["who"], "undone, as logins failed")
+        tidy(state)
+        uploads = [step["index"] for step in self.order["first"] if not os.path.lexists(step["target"])]
+        tell(generation=state["current"], undone=uploads)
+        return HostError(
+            f"{lockout.message}\nThe environment and the linker were put back as they were.",
+            "Find the variable or library that logins cannot bear, and take it out of the profile.",
+        )
+
+    def run(self) -> None:
+        steps = self.order["steps"]
+        proof_at = max((index + 1 for index, step in enumerate(steps) if step["login"]), default=0)
+        try:
+            try:
+                for step in steps[:proof_at]:
+                    self.attempt(step)
+            finally:
+                self.prove_logins()
+        except LockoutError as lockout:
+            raise self.withdraw(lockout) from None
+        for step in steps[proof_at:]:
+            self.attempt(step)
+        if all(step["optional"] for step in self.failed):
+            if self.order["forget"]:
+                generations.forget(self.state)
+            tidy(self.state)
+            self.state["unfinished"] = []
 
 
 def converge(order: dict[str, Any]) -> dict[str, str]:
@@ -96,43 +214,15 @@ def converge(order: dict[str, Any]) -> dict[str, str]:
         if order["limits"]:
             resolve("commands.limits").update(order["limits"])
         state["images"].update(order["images"])
+        transaction = Transaction(state, order)
+        transaction.prepare()
+        transaction.begin()
         try:
-            for step in order["first"]:
-                perform(state, step)
-        except Exception:
-            unfinished = state["unfinished"]
-            tidy(state)
-            store.save({**state, "unfinished": unfinished})
-            raise
-        state["serial"] += 1
-        enter_generation(state, order)
-        if order["boot"]:
-            state["boot"] = {**order["boot"], "id": boot_id()}
-        if order["summary"]:
-            state["fallback"] = {}
-            state["rollout"] = order["rollout"]
-            store.log(state, order["who"], order["summary"])
-        for step in order["steps"]:
-            if state["trial"] and step.get("undo"):
-                state["trial"]["undo"].setdefault(step["do"] + " " + step["target"], step["undo"])
-        targets = {step["target"] for step in order["steps"]}
-        state["unfinished"] = sorted(targets.union(state["unfinished"]))
-        store.save(state)
-        try:
-            for step in order["steps"]:
-                perform(state, step)
-            if order["forget"]:
-                state["generations"], state["rejected"] = kept_for_trial(state), {}
-            tidy(state)
+            transaction.run()
         finally:
             store.save(state)
         facts: dict[str, str] = resolve("probe.probe")(**order["probe"])
         return facts
-
-
-def kept_for_trial(state: State) -> dict[str, Any]:
-    good = str(state["trial"].get("good"))
-    return {number: one for number, one in state["generations"].items() if number == good}
 
 
 def note_rollout(who: str, progress_made: dict[str, Any]) -> dict[str, str]:

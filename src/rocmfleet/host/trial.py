@@ -11,9 +11,21 @@ import os
 import shutil
 import time
 
-from rocmfleet.host import edits, files, initramfs, occupancy, parameters, paths, probe, program, transaction
+from rocmfleet.host import (
+    blocks,
+    edits,
+    files,
+    initramfs,
+    occupancy,
+    parameters,
+    paths,
+    probe,
+    program,
+    transaction,
+)
 from rocmfleet.host import state as store
 from rocmfleet.host.commands import attempt, limits, run
+from rocmfleet.host.reading import link, peek, read
 from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
@@ -22,9 +34,7 @@ if TYPE_CHECKING:
 
     from rocmfleet.host.state import State
 
-UNIT = paths.UNITS + "/rocmfleet-trial.service"
 UNIT_LINK = paths.UNITS + "/sysinit.target.wants/rocmfleet-trial.service"
-PANIC = "/etc/default/grub.d/zz-rocmfleet.trial.cfg"
 PANIC_ARG = "panic=10"
 WHO = "the boot unit"
 MENU = """\
@@ -59,13 +69,13 @@ ExecStart={command} trial.judge
 
 
 def booted_arguments() -> list[str]:
-    words = probe.peek("/proc/cmdline").partition(" " + paths.FALLBACK_ARG)[0].split(" ")
+    words = peek("/proc/cmdline").partition(" " + paths.FALLBACK_ARG)[0].split(" ")
     return [word for word in words if word and not word.startswith(("BOOT_IMAGE=", "initrd="))]
 
 
 def live_value(parameter: str) -> str:
     module, _, name = parameter.partition(".")
-    return probe.peek(f"/sys/module/{module}/parameters/{name}")
+    return peek(f"/sys/module/{module}/parameters/{name}")
 
 
 def gpu_count() -> int:
@@ -74,13 +84,13 @@ def gpu_count() -> int:
 
 
 def listening(port: int) -> bool:
-    rows = (probe.peek("/proc/net/tcp") + "\n" + probe.peek("/proc/net/tcp6")).splitlines()
+    rows = (peek("/proc/net/tcp") + "\n" + peek("/proc/net/tcp6")).splitlines()
     fields = [row.split() for row in rows if row]
     return any(one[1].endswith(f":{port:04X}") and one[3] == "0A" for one in fields)
 
 
 def has_route() -> bool:
-    return len(probe.peek("/proc/net/route").splitlines()) > 1
+    return len(peek("/proc/net/route").splitlines()) > 1
 
 
 def keep(source: str, name: str) -> None:
@@ -89,6 +99,20 @@ def keep(source: str, name: str) -> None:
     except PermissionError:  # FAT has no hard links.
         shutil.copyfile(source, f"{paths.FALLBACK}/{name}")
     files.sync(f"{paths.FALLBACK}/{name}")
+
+
+def drop_fallback(state: State) -> None:
+    """Delete our copies of the last good kernel and image, and their folder if nothing else is in it."""
+    if paths.FALLBACK in state["made"] and os.path.isdir(paths.FALLBACK):
+        for name in ("vmlinuz", "initrd"):
+            files.discard(f"{paths.FALLBACK}/{name}")
+        if not os.listdir(paths.FALLBACK):
+            os.rmdir(paths.FALLBACK)
+
+
+def set_menu(state: State, menu: str | None) -> None:
+    lines = edits.read_lines(paths.GRUB_CUSTOM)
+    edits.write_shared(state, paths.GRUB_CUSTOM, blocks.rewritten(lines, blocks.our_menu(lines), menu))
 
 
 def write_menu(state: State) -> None:
@@ -104,15 +128,17 @@ def write_menu(state: State) -> None:
     with files.scratch() as folder:
         files.write(folder + "/menu", menu.encode())
         run("grub-script-check", folder + "/menu")
-    edits.block(state, paths.GRUB_CUSTOM, menu)
+    set_menu(state, menu)
 
 
 def arm(state: State, changing: list[str], expected: dict[str, str], new_driver: bool) -> None:
     """Runs before any boot file changes. While a trial is open, its last good state stays."""
     if not state["trial"]:
-        kernel = probe.peek(probe.PLAIN["running"])
-        files.discard_tree(paths.FALLBACK)
-        os.mkdir(paths.FALLBACK, 0o700)
+        kernel = peek(probe.PLAIN["running"])
+        if os.path.lexists(paths.FALLBACK) and paths.FALLBACK not in state["made"]:
+            raise edits.not_ours(paths.FALLBACK)
+        drop_fallback(state)
+        edits.make_folder(state, paths.FALLBACK, 0o700)
         keep(f"/boot/vmlinuz-{kernel}", "vmlinuz")
         keep(probe.image_path(kernel), "initrd")
         loaded = os.path.isdir("/sys/module/amdgpu")
@@ -135,31 +161,32 @@ def arm(state: State, changing: list[str], expected: dict[str, str], new_driver:
     trial.update(boot=probe.boot_id(), expected=expected, seconds=limits["trial"], why="")
     store.save(state)
     command = " ".join(program.install(paths.PROGRAM))
-    edits.write(state, UNIT, UNIT_TEXT.format(state=paths.STATE_DIR, command=command))
+    edits.write(state, paths.TRIAL_UNIT, UNIT_TEXT.format(state=paths.STATE_DIR, command=command))
     edits.make_folder(state, os.path.dirname(UNIT_LINK))
-    files.point(UNIT_LINK, UNIT)
+    files.point(UNIT_LINK, paths.TRIAL_UNIT)
     write_menu(state)
     run("grub-editenv", paths.GRUB_ENV, "set", "rocmfleet_trial=armed")
-    if not os.path.exists(PANIC):
+    if not os.path.exists(paths.TRIAL_PANIC):
         # A kernel that panics would otherwise wait for someone to press the button.
         store.record(state, "owed", "update-grub")
         line = f'GRUB_CMDLINE_LINUX_DEFAULT="$GRUB_CMDLINE_LINUX_DEFAULT {PANIC_ARG}"\n'
-        edits.write(state, PANIC, line)
+        edits.write(state, paths.TRIAL_PANIC, line)
     os.sync()
 
 
 def disarm(state: State) -> None:
     """Leave the boot loader as it was found. The unit goes last, so it can finish after a crash."""
     run("grub-editenv", paths.GRUB_ENV, "unset", "rocmfleet_trial")
-    edits.block(state, paths.GRUB_CUSTOM, None)
-    files.discard_tree(paths.FALLBACK)
-    files.discard(PANIC)
+    set_menu(state, None)
+    drop_fallback(state)
+    edits.write(state, paths.TRIAL_PANIC, None)
     transaction.follow_up(state, "update-grub")
     os.sync()
     state["trial"] = {}
     store.save(state)
-    files.discard(UNIT_LINK)
-    files.discard(UNIT)
+    if link(UNIT_LINK) == paths.TRIAL_UNIT:
+        files.discard(UNIT_LINK)
+    edits.write(state, paths.TRIAL_UNIT, None)
     files.discard_tree(paths.PROGRAM)
 
 
@@ -207,7 +234,7 @@ def judge() -> None:
             return
         if trial["boot"] == probe.boot_id():
             return
-        falling_back = paths.FALLBACK_ARG in probe.peek("/proc/cmdline").split()
+        falling_back = paths.FALLBACK_ARG in peek("/proc/cmdline").split()
         why = "" if falling_back else await_health(trial)
         if why:
             trial["why"] = why
@@ -223,6 +250,7 @@ def judge() -> None:
             if not state["current"] and not falling_back:
                 state["generations"] = {}
             transaction.tidy(state)
+            state["unfinished"] = []
             store.save(state)
             return
     reboot_when_idle(trial["boot"])
@@ -237,7 +265,7 @@ def await_health(trial: dict[str, Any]) -> str:
 
 def reboot_when_idle(armed_in: str) -> None:
     """Until then the host stays as it is; whoever reboots it gets the fallback too."""
-    while store.parse(probe.read(paths.STATE))["trial"].get("boot") == armed_in:
+    while store.parse(read(paths.STATE))["trial"].get("boot") == armed_in:
         try:
             occupancy.reboot()
         except HostError:

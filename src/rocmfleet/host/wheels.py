@@ -1,76 +1,56 @@
 """Making a PyTorch wheel, which carries its own ROCm, use the patched runtime.
 
-Its library is set aside and a link takes the name. These folders belong to users, so every move
-is relative to a folder that was opened without following their links, and no file is written to:
-it may be a hard link into a package cache that other environments share.
+The wheel's library is set aside, and a link to a copy of the patched one takes its name. The copy is
+inside the environment, so the link holds wherever its owner moves or copies that.
+
+These folders belong to users. Every move is relative to a folder that was opened without following
+their links, and no file is written to: it may be a hard link into a cache that others share.
 """
 
 from __future__ import annotations
 
 import contextlib
-import glob
 import json
 import os
-import stat
+import shutil
 
-from rocmfleet.host import files, paths
+from rocmfleet.host import paths
 from rocmfleet.host import state as store
+from rocmfleet.host.children import in_child
+from rocmfleet.host.reading import link
 from rocmfleet.host.runtime import libraries
+from rocmfleet.host.user_folders import kind_of, opened, subfolders
 from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterator
+    from typing import Any, Callable, Iterator
 
     from rocmfleet.host.state import State
 
 BUNDLES = ("torch/lib", "_rocm_sdk_core/lib")
 # Beside the library folder and never in it: a stray copy there can win the library's name.
 SET_ASIDE = ".rocmfleet-originals"
-FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
-
-
-@contextlib.contextmanager
-def opened(path: str) -> Iterator[int]:
-    """A folder, reached through no link that a user could have placed."""
-    descriptor = os.open("/", FOLDER)
-    try:
-        so_far = "/"
-        for part in path.strip("/").split("/"):
-            flags = FOLDER
-            if stat.S_ISLNK(os.lstat(part, dir_fd=descriptor).st_mode):
-                try:
-                    files.require_trusted(so_far)
-                    files.require_trusted(os.path.join(so_far, part))
-                except HostError:
-                    raise HostError(
-                        f"{os.path.join(so_far, part)} is a link that a user controls.",
-                        "Name the environment by its real path.",
-                        "refused",
-                    ) from None
-                flags &= ~os.O_NOFOLLOW
-            inner = os.open(part, flags, dir_fd=descriptor)
-            os.close(descriptor)
-            descriptor, so_far = inner, os.path.join(so_far, part)
-        yield descriptor
-    finally:
-        os.close(descriptor)
+STAGED = ".rocmfleet~"
+SECONDS = 30
+# How far to look for an environment that has been moved, from the folder that it was in.
+SEARCH_DEPTH, SEARCH_FOLDERS = 3, 5000
 
 
 def bundles(environment: str) -> list[str]:
-    pattern = glob.escape(environment) + "/lib/python3.*/site-packages/"
-    found = (path for bundle in BUNDLES for path in glob.glob(pattern + bundle))
-    # conda links python3.1 to python3.10 and later.
-    return sorted(path for path in found if not os.path.islink(path.rsplit("/", 3)[0]))
+    """The folders of an environment in which a wheel keeps its ROCm libraries."""
+    found = []
+    # Links are left out: conda links python3.1 to python3.10 and later.
+    for python in (name for name in subfolders(environment + "/lib") if name.startswith("python3.")):
+        for bundle in BUNDLES:
+            path = f"{environment}/lib/{python}/site-packages/{bundle}"
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError), opened(path):
+                found.append(path)
+    return found
 
 
 def stem(name: str) -> str:
     return os.path.basename(name).partition(".so")[0]
-
-
-def target_of(name: str, folder: int) -> str:
-    is_link = stat.S_ISLNK(os.lstat(name, dir_fd=folder).st_mode)
-    return os.readlink(name, dir_fd=folder) if is_link else ""
 
 
 def replacements() -> dict[str, str]:
@@ -79,61 +59,213 @@ def replacements() -> dict[str, str]:
     return {stem(path): path for path in reversed(ordered)}
 
 
+def copy_name(library: str) -> str:
+    return os.path.basename(library) + paths.WHEEL_COPY + os.path.basename(link(paths.RUNTIME))
+
+
+class Bundle:
+    """A wheel's library folder and the set-aside folder beside it, which may not exist."""
+
+    def __init__(self, path: str, package: int, folder: int) -> None:
+        self.path, self.package, self.folder = path, package, folder
+        self.aside_path = f"{os.path.dirname(path)}/{SET_ASIDE}"
+
+    def target_of(self, name: str) -> str:
+        return os.readlink(name, dir_fd=self.folder) if kind_of(name, self.folder) == "link" else ""
+
+    def our_links(self) -> list[str]:
+        """Format 1 of the state went with links straight to the runtime, which are as good."""
+        prefixes = (f"../{SET_ASIDE}/", paths.RUNTIME + "/")
+        return [name for name in sorted(os.listdir(self.folder)) if self.target_of(name).startswith(prefixes)]
+
+    def is_current(self, name: str, library: str) -> bool:
+        if self.target_of(name) == f"../{SET_ASIDE}/{copy_name(library)}":
+            with contextlib.suppress(FileNotFoundError), opened(self.aside_path) as aside:
+                copy, original = os.lstat(copy_name(library), dir_fd=aside), os.stat(library)
+                return (copy.st_uid, copy.st_size) == (0, original.st_size)
+        return self.target_of(name) == library
+
+    def require_plain(self, names: list[str]) -> None:
+        """Refuse a bundle in which something stands in the way of replacing or restoring these names."""
+        if os.fstat(self.folder).st_uid != os.fstat(self.package).st_uid:
+            raise HostError(f"{self.path} and its parent have different owners.", "Give them the same one.")
+        odd = [f"{self.path}/{name}" for name in names if kind_of(name, self.folder) not in ("file", "link")]
+        if kind_of(SET_ASIDE, self.package) == "folder":
+            with opened(self.aside_path) as aside:
+                odd += [f"{self.aside_path}/{name}" for name in names if kind_of(name, aside) == "folder"]
+        elif kind_of(SET_ASIDE, self.package):
+            odd.append(self.aside_path)
+        if odd:
+            raise HostError(f"{odd[0]} is in the way.", "Have its owner move it away.")
+
+    def make_aside(self) -> None:
+        if not kind_of(SET_ASIDE, self.package):
+            os.mkdir(SET_ASIDE, 0o755, dir_fd=self.package)
+        with opened(self.aside_path) as aside:
+            owner = os.fstat(self.package)
+            if os.fstat(aside).st_uid == 0 and not os.listdir(aside):
+                os.fchown(aside, owner.st_uid, owner.st_gid)  # So that they can still delete it.
+            if os.fstat(aside).st_uid != owner.st_uid:
+                raise HostError(f"{self.aside_path} and its parent have different owners.", "Move it away.")
+
+    def replace(self, name: str, library: str, aside: int) -> None:
+        """The original is linked aside first and replaced in one rename, so the name is never missing."""
+        unlink(STAGED, aside)
+        created = os.open(STAGED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755, dir_fd=aside)
+        with open(created, "wb") as copy, open(library, "rb") as source:
+            shutil.copyfileobj(source, copy)
+            copy.flush()
+            os.fsync(created)
+        os.rename(STAGED, copy_name(library), src_dir_fd=aside, dst_dir_fd=aside)
+        if name not in self.our_links():
+            unlink(name, aside)  # A reinstall has brought a newer original.
+            os.link(name, name, src_dir_fd=self.folder, dst_dir_fd=aside, follow_symlinks=False)
+        os.symlink(f"../{SET_ASIDE}/{copy_name(library)}", STAGED, dir_fd=aside)
+        os.rename(STAGED, name, src_dir_fd=aside, dst_dir_fd=self.folder)
+
+    def converge(self, patched: dict[str, str]) -> None:
+        """Link the libraries whose stems are in `patched`, and give every other its original back."""
+        wanted = [name for name in os.listdir(self.folder) if stem(name) in patched]
+        unwanted = [name for name in self.our_links() if name not in wanted]
+        self.require_plain(wanted + unwanted)
+        if wanted:
+            self.make_aside()
+        if kind_of(SET_ASIDE, self.package):
+            with opened(self.aside_path) as aside:
+                for name in wanted:
+                    self.replace(name, patched[stem(name)], aside)
+                for name in unwanted:
+                    if kind_of(name, aside):
+                        os.rename(name, name, src_dir_fd=aside, dst_dir_fd=self.folder)
+                self.tidy(aside)
+        for name in set(self.our_links()).intersection(unwanted):
+            raise HostError(f"The original of {self.path}/{name} is gone.", "Reinstall PyTorch there.")
+
+    def tidy(self, aside: int) -> None:
+        """Delete our copies that no link leads to, and the originals that a reinstall has superseded."""
+        linked = self.our_links()
+        in_use = {os.path.basename(self.target_of(name)) for name in linked}
+        for name in os.listdir(aside):
+            is_copy = paths.WHEEL_COPY in name and os.lstat(name, dir_fd=aside).st_uid == 0
+            superseded = ".so" in name and name not in linked and kind_of(name, self.folder)
+            if ((is_copy and name not in in_use) or superseded) and kind_of(name, aside) != "folder":
+                unlink(name, aside)
+        if not os.listdir(aside):
+            os.rmdir(SET_ASIDE, dir_fd=self.package)
+
+
+def unlink(name: str, folder: int) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(name, dir_fd=folder)
+
+
+def each_bundle(environment: str) -> Iterator[Bundle]:
+    for path in bundles(environment):
+        with opened(os.path.dirname(path)) as package, opened(path) as folder:
+            yield Bundle(path, package, folder)
+
+
+def contained(environment: str, work: Callable[[], Any]) -> Any:
+    """Do the work apart from us, since a home folder's mount may hang. An error names the environment."""
+
+    def with_path() -> Any:
+        try:
+            return work()
+        except OSError as error:
+            where = os.path.basename(str(error.filename or ""))
+            raise HostError(
+                f"{environment}: {where}: {error.strerror}.", "Have its owner mend that."
+            ) from None
+
+    return in_child(with_path, environment, SECONDS)
+
+
+def answer(environment: str, work: Callable[[], dict[str, list[str]]]) -> str:
+    """The JSON of what `work` found, or of the `trouble` that it met, which is that person's alone."""
+    try:
+        return json.dumps(contained(environment, work))
+    except HostError as error:
+        return json.dumps({"trouble": [error.message, error.hint]})
+
+
 def describe(environment: str) -> str:
-    """Which of the bundled libraries are ours, which should be, and which no longer should."""
-    patched = replacements()
-    found: dict[str, list[str]] = {"bundles": bundles(environment), "linked": [], "stale": []}
-    for bundle in found["bundles"]:
-        with opened(bundle) as folder:
-            for name in sorted(os.listdir(folder)):
-                target = target_of(name, folder)
-                if target == patched.get(stem(name)):
-                    found["linked"].append(name)
-                elif stem(name) in patched or target.startswith(paths.RUNTIME + "/"):
-                    found["stale"].append(name)
-    return json.dumps(found)
+    """An environment's `bundles`, and their `stale` libraries, which are not linked as they should be."""
+
+    def look() -> dict[str, list[str]]:
+        patched, found, stale = replacements(), [], []
+        for bundle in each_bundle(environment):
+            wanted = [name for name in sorted(os.listdir(bundle.folder)) if stem(name) in patched]
+            bundle.require_plain(wanted + bundle.our_links())
+            found.append(bundle.path)
+            stale += [name for name in wanted if not bundle.is_current(name, patched[stem(name)])]
+            stale += [name for name in bundle.our_links() if name not in wanted]
+        return {"bundles": found, "stale": stale}
+
+    return answer(environment, look)
 
 
-def relink(folder: int, aside: int, patched: dict[str, str]) -> None:
-    kept = os.listdir(aside)
-    for name in os.listdir(folder):
-        ours = target_of(name, folder).startswith(paths.RUNTIME + "/")
-        if stem(name) in patched:
-            # Linked aside first and replaced in one rename, so that the name is never missing.
-            for leftover in {"new", *([] if ours else [name])}.intersection(kept):
-                os.unlink(leftover, dir_fd=aside)
-                kept.remove(leftover)
-            if not ours:
-                os.link(name, name, src_dir_fd=folder, dst_dir_fd=aside, follow_symlinks=False)
-            os.symlink(patched[stem(name)], "new", dir_fd=aside)
-            os.rename("new", name, src_dir_fd=aside, dst_dir_fd=folder)
-        elif ours and name in kept:
-            os.rename(name, name, src_dir_fd=aside, dst_dir_fd=folder)
-    if not patched:
-        for name in os.listdir(aside):  # A reinstall has brought newer originals.
-            os.unlink(name, dir_fd=aside)
+def has_our_links(environment: str) -> bool:
+    try:
+        return any(bundle.our_links() for bundle in each_bundle(environment))
+    except (OSError, HostError):
+        return False
+
+
+def search_near(environment: str) -> list[str]:
+    """The environments with links of ours that are close to where this one was."""
+    start = os.path.dirname(environment)
+    while not os.path.isdir(start):
+        start = os.path.dirname(start)
+    found, queue = [], [(start.rstrip("/"), 0)]
+    for folder, depth in queue:
+        try:
+            inside = subfolders(folder)
+        except (OSError, HostError):
+            continue
+        if "lib" in inside and has_our_links(folder):
+            found.append(folder)
+        elif depth < SEARCH_DEPTH and len(queue) < SEARCH_FOLDERS:
+            queue += [(f"{folder}/{name}", depth + 1) for name in inside]
+    return found
+
+
+def locate(environment: str) -> str:
+    """The `places` where an environment that we changed is now: where it was, or else near there."""
+
+    def look() -> dict[str, list[str]]:
+        with contextlib.suppress(HostError):
+            if bundles(environment):
+                return {"places": [environment]}
+        return {"places": search_near(environment)}
+
+    return answer(environment, look)
+
+
+def converge(environment: str, *, patched: bool) -> None:
+    def work() -> None:
+        for bundle in each_bundle(environment):
+            bundle.converge(replacements() if patched else {})
+
+    contained(environment, work)
+
+
+def restore(state: State, environment: str, places: list[str]) -> None:
+    """Give an environment its own libraries back, wherever it is now.
+
+    It is forgotten even if that fails: it keeps working with its copy, and one person's folder must
+    not leave the host with work pending for ever.
+    """
+    try:
+        for place in places:
+            converge(place, patched=False)
+    finally:
+        store.forget(state, "wheels", environment)
 
 
 def redirect(state: State, environment: str, patched: bool) -> None:
+    """Make an environment use the active runtime, or its own libraries."""
     if patched:
         store.record(state, "wheels", environment)
-    for bundle in bundles(environment):
-        with opened(os.path.dirname(bundle)) as package, opened(bundle) as folder:
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(SET_ASIDE, 0o755, dir_fd=package)
-            aside = os.open(SET_ASIDE, FOLDER, dir_fd=package)
-            try:
-                if os.fstat(aside).st_uid == 0 and not os.listdir(aside):
-                    owner = os.fstat(package)  # So that they can still uninstall or delete it.
-                    os.fchown(aside, owner.st_uid, owner.st_gid)
-                if os.fstat(aside).st_uid != os.fstat(package).st_uid or (
-                    os.fstat(folder).st_uid != os.fstat(package).st_uid
-                ):
-                    raise HostError(f"{bundle} and its parent have different owners.", "", "refused")
-                relink(folder, aside, replacements() if patched else {})
-            finally:
-                os.close(aside)
-            if not patched:
-                os.rmdir(SET_ASIDE, dir_fd=package)
-    if not patched:
-        store.forget(state, "wheels", environment)
+        converge(environment, patched=True)
+    else:
+        restore(state, environment, [environment])

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, BinaryIO
 
-ANSWER, ERROR, PROGRESS, DATA, NEED_CODE, NEED_FILE = b"A", b"E", b"P", b"D", b"C", b"F"
+ANSWER, ERROR, PROGRESS, DATA = b"A", b"E", b"P", b"D"
+NEED_CODE, NEED_FILE, NEED_LOGIN = b"C", b"F", b"L"
 SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 BEAT_SECONDS = 5
+# How long a host waits to hear that a fresh login worked, before it takes silence for a no.
+LOGIN_PROOF_SECONDS = 180
 
 
 class HostError(Exception):
@@ -77,8 +80,8 @@ peer = Peer()
 
 
 def pack(fields: dict[str, str]) -> bytes:
-    parts = [part.replace("\0", " ") for pair in fields.items() for part in pair]
-    return "\0".join(parts).encode(errors="replace")
+    parts = [part.replace("\0", "\ufffd") for pair in fields.items() for part in pair]
+    return "\0".join(parts).encode(errors="surrogatepass")  # A name that is not UTF-8 arrives with U+FFFD.
 
 
 def progress(text: str) -> None:
@@ -101,6 +104,19 @@ def fetch(name: str, sink: BinaryIO) -> None:
         raise HostError("The upload was cut off.") from None
 
 
+def try_login() -> str:
+    """Have the control machine log in over a fresh connection. Answer with what went wrong, if anything."""
+    import select
+
+    peer.send(NEED_LOGIN)
+    try:
+        if peer.listening and select.select([0], [], [], LOGIN_PROOF_SECONDS)[0]:
+            return str(peer.receive())
+    except (EOFError, OSError):
+        pass
+    return "the control machine went away before it had tried one."
+
+
 def resolve(name: str) -> Any:
     """The function that `module.function` names in this package."""
     module, _, function = name.partition(".")
@@ -117,8 +133,14 @@ def explain(error: Exception) -> HostError:
 
 
 def only_root_writes(path: str) -> bool:
+    """Whether root owns a file or folder, and neither its mode nor an ACL lets anyone else write to it."""
     info = os.stat(path)
-    return not (info.st_uid or info.st_mode & 0o002 or (info.st_mode & 0o020 and info.st_gid))
+    if info.st_uid or info.st_mode & 0o002:
+        return False
+    if not info.st_mode & 0o020:
+        return True
+    # With an ACL, the group's bits are the mask of what it grants to others.
+    return not info.st_gid and "system.posix_acl_access" not in os.listxattr(path)
 
 
 def clean_environment() -> None:

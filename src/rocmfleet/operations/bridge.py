@@ -23,6 +23,7 @@ from rocmfleet.problems import InputError
 from rocmfleet.profile.document import Document
 from rocmfleet.report import terminal
 from rocmfleet.report.model import BAD_STATES, HostReport, report_of
+from rocmfleet.report.text import plain
 
 Commands = Generator[FunctionCommand, None, None]
 GoalMaker = Callable[[Session], Goal]
@@ -117,6 +118,9 @@ def converge(make_goal: GoalMaker) -> Commands:
     def change(state: State, host: Host) -> bool:
         after = visit.attempt(lambda: report_of(host.name, session.apply(plans[0])))
         visit.tell(after)
+        if after.state in BAD_STATES:
+            done = ", ".join(change.target for change in session.changes_made)
+            host.log(plain(f"Changed: {done or 'nothing'}"), logger.error)
         return after.state not in BAD_STATES
 
     report = visit.attempt(look)

@@ -15,6 +15,12 @@ class Access:
     gids: list[int]
 
 
+def memberships(draft: Draft) -> list[tuple[str, str]]:
+    """Each user and group that we have brought together."""
+    entries = (entry.split(":") for entry in draft.snapshot.state["joined"])
+    return list(dict.fromkeys((name, group) for name, group, *_ in entries))
+
+
 def survey(draft: Draft, desired: Desired) -> Access:
     joining, gids, state = [], set(), draft.snapshot.state
     for name in desired.users:
@@ -32,7 +38,7 @@ def survey(draft: Draft, desired: Desired) -> Access:
             lacking += [
                 one
                 for one in groups
-                if f"group {one}" in state["unfinished"] and f"{name}:{one}" in state["joined"]
+                if f"group {one}" in state["unfinished"] and (name, one) in memberships(draft)
             ]
             joining += [(name, group) for group in lacking]
         elif "render" not in groups:
@@ -47,14 +53,9 @@ def tools(draft: Draft, access: Access) -> list[str]:
 
 def plan(draft: Draft, desired: Desired, access: Access) -> None:
     state = draft.snapshot.state
-    leaving = [
-        (name, group)
-        for one in state["joined"]
-        for name, group in [one.split(":")]
-        if name not in desired.users
-    ]
+    leaving = [(name, group) for name, group in memberships(draft) if name not in desired.users]
     for pairs, member in ((access.joining, True), (leaving, False)):
-        for name, group in pairs:
+        for name, group in pairs if pairs and draft.can_write("/etc/group") else ():
             change = step("access.membership", name=name, group=group, member=member)
             draft.changes.append(
                 Change(

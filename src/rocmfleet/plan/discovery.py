@@ -1,131 +1,194 @@
-"""First profiles from what hosts have: sound hand-made settings are carried over, the rest explained."""
+"""First profiles from what hosts have: plain hand-made settings are carried over, the rest explained.
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+A variable is carried over with the value that it has, so that applying the profile changes nobody's
+environment. The one exception is an override that would harm the GPU, and the plan shows that.
+"""
+
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from rocmfleet.fixes.fix import Fix, Setting, options_of
 from rocmfleet.hardware import targets
-from rocmfleet.hardware.gpus import UNKNOWN, Gpu
+from rocmfleet.hardware.gpus import UNKNOWN
 from rocmfleet.host import parameters, paths
-from rocmfleet.host.probe import concerns_gpu
 from rocmfleet.host.wire import HostError
-from rocmfleet.plan import devices, foreign, overrides
+from rocmfleet.plan import devices, foreign, ownership, variables
+from rocmfleet.plan.desire import desire
 from rocmfleet.plan.draft import Draft
-from rocmfleet.plan.foreign import Line
 from rocmfleet.plan.judgement import Judge, Situation
+from rocmfleet.plan.results import Finding
 from rocmfleet.plan.snapshot import Snapshot
-from rocmfleet.profile.values import OVERRIDE_NAME, variable_problem
+from rocmfleet.plan.variables import VariableLine
+from rocmfleet.problems import InputError
+from rocmfleet.profile.document import Document
+from rocmfleet.profile.library import Library
+from rocmfleet.profile.values import OVERRIDE_NAME, is_adoptable, variable_problem
 
-MASKS = (devices.MASK, devices.HIP_MASK)
 PACK_IT = "Pack the patched prefix as an archive, and name it under `runtime`."
+OVERRIDE_FIXES = ("gfx-override", "rdna1-as-rdna2")
+
+
+def without_risk_advice(finding: Finding) -> str:
+    return finding.hint.partition("To go ahead")[0].strip()
 
 
 @dataclass
 class Reading:
+    """One host's profile, while it is put together."""
+
     draft: Draft
+    library: Library
     catalogue: Mapping[str, Fix]
     host: Situation
     fixes: set[str] = field(default_factory=set)
     settings: dict[str, Setting] = field(default_factory=dict)
-    prepend: dict[str, list[str]] = field(default_factory=dict)
+    accepted: set[str] = field(default_factory=set)
     adopt: set[str] = field(default_factory=set)
 
-    def leave(self, line: Line, what: object, why: str, hint: str = "") -> None:
-        self.draft.warn(f"{line.where}: {what} is not carried over. {why}", hint)
+    @property
+    def profile(self) -> dict[str, Any]:
+        discrete = [gpu for gpu in self.host.gpus if not targets.is_integrated(gpu.gfx)]
+        is_release = re.fullmatch(r"[0-9]{1,3}(\.[0-9]{1,3}){1,2}", self.host.rocm)
+        profile = {
+            "gpu": (discrete or self.host.gpus)[0].gfx,
+            "rocm": {"version": self.host.rocm} if is_release else {},
+            "fixes": sorted(self.fixes),
+            "module_options": options_of(self.settings.values()),
+            "env": {one.name: one.value for one in self.settings.values() if one.kind == "env"},
+            "accept_risk": sorted(self.accepted),
+            "adopt": sorted(self.adopt),
+        }
+        return {key: value for key, value in profile.items() if value}
 
-    def objection(self, setting: Setting, env: Mapping[str, str]) -> tuple[str, str] | None:
-        trial = Draft(self.draft.snapshot)
-        Judge(trial, self.host, self.catalogue, ()).setting(setting, env)
-        return next(
-            ((one.message, one.hint.partition("To go ahead")[0].strip()) for one in trial.findings), None
-        )
+    def environment_of(self, profile: Mapping[str, Any]) -> dict[str, str] | None:
+        """The variables that a profile would give this host; None if it would be rejected or refused."""
+        draft = Draft(self.draft.snapshot)
+        try:
+            resolved = self.library.amended("discover", Document("discover", dict(profile)))
+        except InputError:
+            return None
+        env = desire(draft, resolved, self.catalogue).env
+        return None if draft.held else env
 
-    def unparsable(self, setting: Setting) -> tuple[str, str] | None:
-        kernel, (module, _, name) = self.draft.snapshot.next_kernel, setting.name.partition(".")
-        described = self.draft.ask(f"modinfo {kernel.version} {module}") if kernel else None
-        known = parameters.types(described or "")
-        if described is not None and name not in known:
-            return "This kernel has no such parameter, and ignores it.", ""
-        expected = parameters.objection(known[name], setting.value) if known else ""
-        return (f"It takes {expected}.", "") if expected else None
+    def can_adopt(self, path: str) -> bool:
+        return is_adoptable(path) and not ownership.write_obstacle(self.draft.snapshot, path)
 
-    def option(self, line: Line) -> None:
-        for name, value in line.options.items():
-            setting = Setting("option", name, value)
-            if found := self.unparsable(setting) or self.objection(setting, {}):
-                self.leave(line, setting, *found)
-            else:
-                self.settings[name] = setting
+    def verdicts(self, setting: Setting, env: Mapping[str, str]) -> list[Finding]:
+        """What a plan would say of this setting in a profile."""
+        draft = Draft(self.draft.snapshot)
+        Judge(draft, self.host, self.catalogue, ()).setting(setting, env)
+        return draft.findings
 
-    def search_path(self, line: Line, name: str, value: str) -> None:
-        folders = [part for part in value.split(":") if part.startswith("/")]
-        if patched := [folder for folder in folders if folder.startswith(paths.RUNTIME)]:
-            self.leave(
-                line, f"{name}={patched[0]}", "It points at a runtime that was patched by hand.", PACK_IT
-            )
-        if kept := [folder for folder in folders if folder not in patched]:
-            if "$" in value or name == "PATH" or name.startswith("LD_L"):
-                self.prepend[name] = list(dict.fromkeys([*self.prepend.get(name, ()), *kept]))
-            else:
-                self.settings[name] = Setting("env", name, value)
+    def leave_out(self, where: str, setting: Setting, why: str, hint: str = "") -> None:
+        self.draft.warn(f"{where}: {setting} is not carried over, so `apply` takes it away. {why}", hint)
 
-    def variable(self, line: Line, name: str, value: str, env: Mapping[str, str]) -> None:
-        setting = Setting("env", name, value)
-        meant = [fix.name for fix in self.catalogue.values() if name in fix.mistaken_for]
-        if name.endswith("PATH") and "/opt/rocm" in value:
-            self.search_path(line, name, value)
-        elif problem := variable_problem(name, value):
-            self.leave(line, name, f"It {problem[0]}.")
-        elif found := self.objection(setting, env):
-            self.leave(line, setting, *found)
-            if OVERRIDE_NAME.fullmatch(name) and self.host.in_scope(self.catalogue["gfx-override"].applies):
+    def option_objection(self, setting: Setting) -> tuple[str, str] | None:
+        module, _, name = setting.name.partition(".")
+        upcoming = self.draft.snapshot.next_kernel
+        for kernel in self.draft.snapshot.kernels.values():
+            described = self.draft.ask(f"modinfo {kernel.version} {module}")
+            known = parameters.types(described or "")
+            if name in known and (expected := parameters.objection(known[name], setting.value)):
+                return f"It takes {expected}.", ""
+            if name not in known and described is not None and kernel == upcoming:
+                return "This kernel has no such parameter, and ignores it.", ""
+        return next(((one.message, without_risk_advice(one)) for one in self.verdicts(setting, {})), None)
+
+    def read_options(self) -> None:
+        """Of several lines that set one option the last wins, and ours will come after all of them."""
+        snapshot = self.draft.snapshot
+        lines = [line for line in foreign.modprobe_lines(snapshot) if not line.retired]
+        winners = {name: line for line in lines for name in line.options}
+        for line in lines:
+            if line.blocks_driver:
+                self.draft.warn(
+                    f"{line.where} has `{line.text.strip()}`.",
+                    "The profile has the fix `remove-blacklist`; take it out if this is on purpose.",
+                )
+                self.fixes.add("remove-blacklist")
+            elif line.sets_gpu_options and line.obstacle:
+                self.draft.note(f"{line.where} stays as it is: {line.obstacle}.")
+            elif line.sets_gpu_options and snapshot.kernels and self.can_adopt(line.path):
+                self.adopt.add(line.path)
+                for name in (name for name in line.options if not winners[name].obstacle):
+                    setting = Setting("option", name, winners[name].options[name])
+                    if objection := self.option_objection(setting):
+                        self.leave_out(winners[name].where, setting, *objection)
+                    else:
+                        self.settings[name] = setting
+
+    def read_variable(self, line: VariableLine, env: Mapping[str, str]) -> None:
+        setting = Setting("env", line.name, line.value or "")
+        if problem := variable_problem(setting.name, setting.value):
+            verdicts = [Finding("error", f"It {problem[0]}.")]
+        else:
+            verdicts = self.verdicts(setting, env)
+        harm = next((one for one in verdicts if one.level == "error"), None)
+        if harm and OVERRIDE_NAME.fullmatch(setting.name):
+            self.leave_out(line.where, setting, harm.message, without_risk_advice(harm))
+            if self.host.in_scope(self.catalogue["gfx-override"].applies):
                 self.fixes.add("gfx-override")
-        elif OVERRIDE_NAME.fullmatch(name):
-            posing = targets.from_override(value)
-            safe = any(overrides.SUBSTITUTES.get(gpu.gfx) == posing for gpu in self.host.gpus)
-            self.fixes.add("gfx-override" if safe else "rdna1-as-rdna2")
-        elif not meant and name not in MASKS:
-            self.settings[name] = setting
+            return
+        self.settings[setting.name] = setting
+        if harm:
+            self.accepted.add(setting.name)
+        for verdict in verdicts:
+            self.draft.warn(
+                f"{line.where} is carried over as it is. {verdict.message}", without_risk_advice(verdict)
+            )
+
+    def read_variables(self, lines: list[VariableLine], env: Mapping[str, str]) -> None:
+        for line in lines:
+            if paths.RUNTIME in line.raw and self.draft.snapshot["runtime-link"] in ("", "occupied"):
+                self.draft.warn(f"{line.where} points at a runtime that was patched by hand.", PACK_IT)
+            if not line.obstacle and self.can_adopt(line.path):
+                self.adopt.add(line.path)
+                self.read_variable(line, env)
+            elif line.concerns_gpu:
+                why = line.obstacle or "its file cannot be changed, or has a name that a profile cannot hold"
+                self.draft.note(f"{line.where} stays as it is: {why}.")
 
     def name_fixes(self) -> None:
-        """Where the settings are those of a fix, the profile names the fix."""
+        """Where a fix gives exactly the settings that the host has, the profile names the fix."""
+        if "gfx-override" in self.fixes and self.environment_of(self.profile) is None:
+            self.fixes.remove("gfx-override")
         for fix in self.catalogue.values():
-            if fix.settings and all(self.settings.get(one.name) == one for one in fix.settings):
+            has_them = fix.settings and all(self.settings.get(one.name) == one for one in fix.settings)
+            if (
+                has_them
+                and not fix.derived
+                and not self.accepted.intersection(one.name for one in fix.settings)
+            ):
                 self.fixes.add(fix.name)
-                for one in fix.settings:
-                    del self.settings[one.name]
+                for setting in fix.settings:
+                    del self.settings[setting.name]
+        overrides = [name for name in self.settings if OVERRIDE_NAME.fullmatch(name)]
+        for name in OVERRIDE_FIXES if overrides else ():
+            others = {key: value for key, value in self.profile["env"].items() if key not in overrides}
+            with_fix = self.profile | {"env": others, "fixes": sorted({*self.fixes, name})}
+            if self.environment_of(with_fix) == self.environment_of(self.profile):
+                self.fixes.add(name)
+                self.settings = {key: one for key, one in self.settings.items() if key not in overrides}
+                break
 
 
-def selectors(chosen: Sequence[Gpu], gpus: Sequence[Gpu]) -> list[str]:
-    """By target where that says it, since like machines can then share the profile."""
-    whole = all(gpu in chosen for gpu in gpus if gpu.gfx in {one.gfx for one in chosen})
-    return list(dict.fromkeys(gpu.gfx if whole else gpu.pci for gpu in chosen))
+def tell_of_hand_patching(draft: Draft) -> None:
+    for path in (draft.ask("overwritten") or "").splitlines():
+        draft.warn(
+            f"{path} is not as its package installed it; an upgrade will undo that, "
+            "and PyTorch wheels never saw it.",
+            f"{PACK_IT} Then reinstall the package.",
+        )
+    if draft.snapshot["runtime-link"] == "occupied":
+        draft.warn(
+            f"{paths.RUNTIME} was made by hand, and is left as it is.",
+            f"{PACK_IT} Then move the folder away.",
+        )
 
 
-def read_lines(reading: Reading, variables: list[Line], env: Mapping[str, str]) -> None:
-    for line in foreign.modprobe_lines(reading.draft.snapshot):
-        if line.blocks_driver:
-            reading.draft.warn(
-                f"{line.where} has `{line.text.strip()}`.",
-                "The profile has the fix `remove-blacklist`; take it out if this is on purpose.",
-            )
-            reading.fixes.add("remove-blacklist")
-        elif line.adoptable and line.path.startswith("/etc/"):
-            reading.adopt.add(line.path)
-            reading.option(line)
-    for line in variables:
-        if line.adoptable and line.variable:
-            reading.adopt.add(line.path)
-            reading.variable(line, *line.variable, env)
-        elif concerns_gpu(line.text) and not line.text.lstrip().startswith("#"):
-            reading.draft.note(
-                f"{line.where} concerns ROCm but is more than one plain setting, so it stays as it is."
-            )
-
-
-def read(snapshot: Snapshot, catalogue: Mapping[str, Fix]) -> tuple[dict[str, Any], Draft]:
+def read(snapshot: Snapshot, library: Library, catalogue: Mapping[str, Fix]) -> tuple[dict[str, Any], Draft]:
     """The profile for one host."""
     draft = Draft(snapshot)
     gpus = [gpu for gpu in snapshot.gpus if gpu.for_compute and gpu.gfx != UNKNOWN]
@@ -138,58 +201,18 @@ def read(snapshot: Snapshot, catalogue: Mapping[str, Fix]) -> tuple[dict[str, An
     if snapshot.generation and snapshot.generation["profile"].get("gpu"):
         draft.note("The host is managed already; this is the profile that it was last given.")
         return dict(snapshot.generation["profile"]), draft
-    variables = foreign.variable_lines(snapshot)
-    env = dict(line.variable for line in variables if line.adoptable and line.variable)
-    visible, rocm = devices.visible(gpus, env) or gpus, snapshot.rocm.version if snapshot.rocm else ""
+    lines = [line for line in variables.judge(draft, None, ()) if not line.retired]
+    env = {line.name: line.value or "" for line in lines if not line.obstacle}
+    rocm = snapshot.rocm.version if snapshot.rocm else ""
     driver = "dkms" if "amdgpu-dkms" in snapshot.packages else "in-tree"
-    reading = Reading(draft, catalogue, Situation(visible, rocm, snapshot.running, driver))
-    read_lines(reading, variables, env)
+    host = Situation(devices.visible(gpus, env) or gpus, rocm, snapshot.running, driver)
+    reading = Reading(draft, library, catalogue, host)
+    reading.read_options()
+    reading.read_variables(lines, env)
+    if reading.environment_of(reading.profile | {"fixes": []}) is None:
+        draft.warn("The hand-made settings together are more than a profile can hold, so none is taken over.")
+        reading = Reading(draft, library, catalogue, host)
     reading.name_fixes()
-    for path in (draft.ask("overwritten") or "").splitlines():
-        draft.warn(
-            f"{path} is not as its package installed it; an upgrade will undo that, "
-            "and PyTorch wheels never saw it.",
-            f"{PACK_IT} Then reinstall the package.",
-        )
-    if snapshot["runtime-link"] == "occupied":
-        draft.warn(
-            f"{paths.RUNTIME} was made by hand, and is left as it is.",
-            f"{PACK_IT} Then move the folder away.",
-        )
-    discrete = [gpu for gpu in visible if not targets.is_integrated(gpu.gfx)]
-    profile = {
-        "gpu": (discrete or visible)[0].gfx,
-        "rocm": {"version": rocm} if rocm else {},
-        "fixes": sorted(reading.fixes),
-        "module_options": options_of(reading.settings.values()),
-        "env": {one.name: one.value for one in reading.settings.values() if one.kind == "env"},
-        "prepend": reading.prepend,
-        "devices": selectors(visible, gpus) if visible != gpus else [],
-        "adopt": sorted(reading.adopt),
-    }
-    return {key: value for key, value in profile.items() if value}, draft
-
-
-def share(
-    profiles: Mapping[str, Mapping[str, Any]], taken: set[str]
-) -> dict[str, tuple[dict[str, Any], list[str]]]:
-    """Like machines get one profile, under a name that is free. Which files they adopt may differ."""
-    groups: dict[str, list[str]] = defaultdict(list)
-    for host, profile in profiles.items():
-        groups[
-            repr(
-                sorted(
-                    (key, sorted(value.items()) if isinstance(value, dict) else value)
-                    for key, value in profile.items()
-                    if key != "adopt"
-                )
-            )
-        ].append(host)
-    shared, used = {}, Counter[str]()
-    for hosts in sorted(groups.values(), key=len, reverse=True):
-        profile = {key: value for key, value in profiles[hosts[0]].items() if key != "adopt"}
-        stem = profile["gpu"] if isinstance(profile["gpu"], str) else profile["gpu"][0]
-        while (name := stem + (f"-{used[stem] + 1}" if used[stem] else "")) in taken or name in shared:
-            used[stem] += 1
-        shared[name] = profile, hosts
-    return shared
+    tell_of_hand_patching(draft)
+    draft.findings[:] = dict.fromkeys(draft.findings)
+    return reading.profile, draft

@@ -5,9 +5,10 @@ from rocmfleet.plan import packages
 from rocmfleet.plan.desired import Desired
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.results import Change, step
+from rocmfleet.plan.snapshot import Snapshot
 from rocmfleet.profile.model import Driver
 
-TARGET = "amdgpu module"
+TARGET = packages.MODULE_TARGET
 
 
 def secure_boot_obstacle(draft: Draft) -> tuple[str, str] | None:
@@ -19,6 +20,10 @@ def secure_boot_obstacle(draft: Draft) -> tuple[str, str] | None:
         f"Run `dkms generate_mok; mokutil --import {certificate}`, "
         "and confirm at the console on the next boot.",
     )
+
+
+def has_source(snapshot: Snapshot, name: str) -> bool:
+    return name in snapshot.state["drivers"] and name in snapshot["driver-sources"].split()
 
 
 def plan_source(draft: Draft, desired: Desired, recipe: Driver | None) -> None:
@@ -33,7 +38,8 @@ def plan_source(draft: Draft, desired: Desired, recipe: Driver | None) -> None:
         and wanted.name
         and recipe
         and recipe.archive
-        and wanted.name not in snapshot["driver-sources"].split()
+        and not has_source(snapshot, wanted.name)
+        and draft.can_write("/usr/src")
     ):
         arguments = {
             "sha256": recipe.archive.sha256,
@@ -45,7 +51,7 @@ def plan_source(draft: Draft, desired: Desired, recipe: Driver | None) -> None:
         draft.changes.append(
             Change(target, "upload", diff, step("driver.unpack", name=wanted.name, **arguments))
         )
-    elif wanted and wanted.name and wanted.name not in snapshot["driver-sources"].split():
+    elif wanted and wanted.name and not recipe and not has_source(snapshot, wanted.name):
         draft.refuse(
             "The source of that generation's driver is no longer on the host.", "Apply its profile again."
         )
@@ -55,7 +61,18 @@ def plan_patched(draft: Draft, desired: Desired, recipe: Driver | None) -> None:
     snapshot, name = draft.snapshot, desired.driver.name if desired.driver else ""
     plan_source(draft, desired, recipe)
     draft.own(paths.DKMS_FORCE, paths.DKMS_NAME + "\n" if name else None)
-    behind = [one for one in snapshot.kernels.values() if one.patched != name or (name and not one.uses_dkms)]
+    behind = []
+    for kernel in snapshot.kernels.values():
+        if kernel.patched not in ("", name, *snapshot.state["drivers"]):
+            message = (
+                f"{kernel.version} has {paths.DKMS_NAME}/{kernel.patched}, and no record that it is ours."
+            )
+            report = draft.obstruct if name else draft.warn
+            report(
+                message, f"If it is not needed, run `dkms remove {paths.DKMS_NAME}/{kernel.patched} --all`."
+            )
+        elif kernel.patched != name or (name and not kernel.uses_dkms):
+            behind.append(kernel)
     if not behind and TARGET not in snapshot.state["unfinished"]:
         return
     if name:

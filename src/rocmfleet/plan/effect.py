@@ -24,7 +24,7 @@ def options_in(text: str | None) -> dict[str, str]:
 def taken_away(draft: Draft, desired: Desired, remaining: adoption.Remaining) -> list[str]:
     """Settings that may be live and that nothing will ask for at the next boot."""
     snapshot = draft.snapshot
-    before = options_in(snapshot.file(paths.MODPROBE))
+    before = options_in(snapshot.file(paths.MODPROBE)) if paths.MODPROBE in draft.contents else {}
     for line in foreign.modprobe_lines(snapshot):
         before = ({} if line.retired else line.options) | before
     after = {

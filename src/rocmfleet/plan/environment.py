@@ -1,49 +1,114 @@
-"""The mechanisms for the environment, rendered once for each reader, and for access to the GPU."""
+"""The mechanism for the environment, rendered once for each reader."""
 
-from rocmfleet.host import paths
-from rocmfleet.plan import render
+from collections.abc import Collection
+from dataclasses import replace
+
+from rocmfleet.host import blocks, paths
+from rocmfleet.plan import diffs, render
 from rocmfleet.plan.adoption import Remaining
 from rocmfleet.plan.desired import Desired
-from rocmfleet.plan.draft import Draft, unified
+from rocmfleet.plan.draft import COPY_KEPT, Draft
 from rocmfleet.plan.results import Change, Check, step
 from rocmfleet.plan.snapshot import assignments
+from rocmfleet.profile.values import code_folders
+
+# sshd starts no session with 1,000 variables. It, PAM and the client add some of their own.
+MAX_HOST_VARIABLES = 700
+MAX_HOST_BYTES = 96 << 10
 
 
-def split_block(text: str) -> tuple[str | None, str]:
-    """Our block of /etc/environment, and what follows it."""
-    _, begun, rest = ("\n" + text).partition("\n" + paths.BEGIN)
-    block, _, after = rest.partition("\n")[2].partition(paths.END)
-    return block if begun else None, after
+def without_open_folders(draft: Draft, desired: Desired, accepted: Collection[str]) -> Desired:
+    """Leave out the search folders that a user could put code in: root's own logins search them too."""
+    env, prepend = dict(desired.env), {name: list(folders) for name, folders in desired.prepend.items()}
+    for name, folder in code_folders(desired.env, desired.prepend):
+        if name in accepted or folder in accepted:
+            continue
+        if open_path := draft.ask("search-folder " + folder):
+            draft.refuse_step(
+                f"{folder} was left out of {name}: a user other than root can write to {open_path}, "
+                "and root's and administrators' logins would run code from there.",
+                f"Make it root's alone. To go ahead anyway, add `{folder}` to `accept_risk`.",
+            )
+            if name in prepend:
+                prepend[name].remove(folder)
+            else:
+                env.pop(name, None)
+    return replace(desired, env=env, prepend=prepend)
+
+
+def require_room(draft: Draft, before: str, after: str) -> bool:
+    """Say whether logins can bear /etc/environment as it would be, other people's lines included."""
+
+    def count(text: str) -> int:
+        return len(set(map(blocks.assigned_name, text.split("\n"))) - {""})
+
+    too_many = count(after) > max(MAX_HOST_VARIABLES, count(before))
+    if too_many or len(after) > max(MAX_HOST_BYTES, len(before)):
+        draft.obstruct(
+            f"{paths.ENVIRONMENT} would have {count(after)} variables in {len(after) >> 10} KiB. "
+            f"The limit is {MAX_HOST_VARIABLES} in {MAX_HOST_BYTES >> 10} KiB; logins fail not far above it.",
+            "Take some out of that file or of the profile.",
+        )
+        return False
+    return True
+
+
+def block_diff(lines: list[str], ours: list[int], written: str, wanted: str | None) -> str:
+    """The diff of /etc/environment. It has no context, as the other lines may be private."""
+    known = {*written.split("\n"), *(wanted or "").split("\n")}
+    names = set(map(blocks.assigned_name, known)) - {""}
+    shown = []
+    for index, line in enumerate(lines):
+        if index in ours:
+            shown.append(diffs.with_foreign_masked(line, known, names))
+        else:
+            shown.append(line if blocks.is_marker(line) else diffs.masked(line))
+    return diffs.unified(
+        paths.ENVIRONMENT, "\n".join(shown), blocks.rewritten(shown, ours, wanted), context=0
+    )
 
 
 def plan_pam(draft: Draft, desired: Desired, remaining: Remaining) -> None:
+    """Keep our variables in a block of /etc/environment, below any other line that sets one of them."""
     variables = desired.variables
-    for line in remaining.variables:
-        theirs = line.path == paths.ENVIRONMENT and line.text.removeprefix("export ").startswith(
-            "LD_LIBRARY_PATH="
-        )
-        if theirs and "LD_LIBRARY_PATH" in variables:
-            del variables["LD_LIBRARY_PATH"]
+    theirs = [line for line in remaining.variables if line.path == paths.ENVIRONMENT]
+    for line in theirs:
+        if line.name == "LD_LIBRARY_PATH" and line.name in variables:
+            del variables[line.name]
             draft.warn(
                 f"{line.where} sets LD_LIBRARY_PATH, "
                 "so outside shells AMD's own programs keep the stock runtime.",
                 "Take the line out.",
             )
-    text = draft.snapshot["variables " + paths.ENVIRONMENT]
-    (found, after), wanted = split_block(text), render.pam(variables)
-    if found is not None and paths.END not in text:
-        draft.refuse(
-            f"{paths.ENVIRONMENT} has `{paths.BEGIN}` without `{paths.END}`.",
-            "Put the closing line back after the last line of ours.",
+    text, written = draft.snapshot["variables " + paths.ENVIRONMENT], draft.snapshot.state["variables"]
+    lines, wanted = text.split("\n"), render.pam(variables)
+    if not (wanted or written):
+        return
+    ours = blocks.our_variables(lines, written + (wanted or ""))
+    inside = blocks.between_markers(lines)
+    for line in (line for line in theirs if line.number - 1 in inside and line.number - 1 not in ours):
+        draft.note(
+            f"{line.where} is between our markers but is not ours, so it is kept: {diffs.masked(line.raw)}"
         )
-    outvoted = [name for name in variables if f"\n{name}=" in after.replace("\nexport ", "\n")]
-    if found != wanted or outvoted:
-        diff = (
-            unified(paths.ENVIRONMENT, found or "", wanted or "")
-            or f" our block moves below a line that sets {outvoted[0] if outvoted else 'nothing'}\n"
-        )
-        do, undo = (step("edits.block", path=paths.ENVIRONMENT, content=one) for one in (wanted, found))
-        draft.changes.append(Change(paths.ENVIRONMENT, "update", diff, do, undo))
+    present = "".join(lines[index] + "\n" for index in ours) or None
+    position = {blocks.assigned_name(lines[index]): index for index in ours}
+    outvoted = [
+        line for line in theirs if line.number - 1 > position.get(blocks.assigned_name(line.raw), len(lines))
+    ]
+    is_recorded = set(position) == set(map(blocks.assigned_name, written.splitlines()))
+    if present == wanted and is_recorded and not outvoted:
+        return
+    if not draft.can_write(paths.ENVIRONMENT) or not require_room(
+        draft, text, blocks.rewritten(lines, ours, wanted)
+    ):
+        return
+    diff = block_diff(lines, ours, written, wanted) or " our lines are recorded as they stand\n"
+    if outvoted:
+        diff += f" our block moves below line {outvoted[0].number}, which sets one of our variables too\n"
+    if any(lines[index] not in (written + (wanted or "")).split("\n") for index in ours):
+        diff += COPY_KEPT
+    do, undo = (step("edits.block", path=paths.ENVIRONMENT, content=one) for one in (wanted, present))
+    draft.changes.append(Change(paths.ENVIRONMENT, "update", diff, do, undo, login=True))
 
 
 def check_service(draft: Draft, unit: str, wanted: dict[str, str]) -> None:
@@ -69,7 +134,11 @@ def plan_services(draft: Draft, desired: Desired) -> None:
     wanted = {
         f"{paths.UNITS}/{unit}.d/{paths.UNIT_DROP_IN}": render.unit(desired) for unit in desired.services
     }
-    found = [path for path in draft.snapshot.each("file") if path.startswith(paths.UNITS)]
+    found = [
+        path
+        for path in draft.snapshot.each("file")
+        if path.endswith(".d/" + paths.UNIT_DROP_IN) and path.startswith(paths.UNITS)
+    ]
     for path in sorted({*wanted, *found}):
         draft.own(path, wanted.get(path), "daemon-reload")
     draft.follow_up("daemon-reload")
@@ -81,8 +150,10 @@ def plan_services(draft: Draft, desired: Desired) -> None:
         check_service(draft, unit, desired.variables)
 
 
-def plan(draft: Draft, desired: Desired, remaining: Remaining) -> None:
-    draft.own(paths.SHELL, render.shell(desired))
+def plan(draft: Draft, desired: Desired, remaining: Remaining, accepted: Collection[str]) -> None:
+    """`accepted` is the profile's `accept_risk`."""
+    desired = without_open_folders(draft, desired, accepted)
+    draft.own(paths.SHELL, render.shell(desired), login=True)
     plan_pam(draft, desired, remaining)
     draft.own(paths.ONNX, render.onnx(desired))
     plan_services(draft, desired)

@@ -1,4 +1,4 @@
-"""Reading the GPU settings in other people's files."""
+"""Reading other people's modprobe.d files, and the kernel's command line."""
 
 import re
 from collections.abc import Iterator
@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from posixpath import basename, dirname
 
 from rocmfleet.host import paths
-from rocmfleet.host.edits import retirement_mark
-from rocmfleet.host.probe import GPU_MODULES, concerns_gpu
+from rocmfleet.host.probe import GPU_MODULES
 from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.profile.secrets import may_be_secret
 
-ASSIGNMENT = re.compile(
-    r"""\s*(?:export\s+)?([A-Za-z_]\w*)=("[^"`]*"|'[^']*'|[^\s;&|`"'()\\]*)\s*(?:\s#.*)?"""
-)
+PLAIN_OPTION = re.compile(r"""[A-Za-z0-9_][A-Za-z0-9_-]*=("?)[A-Za-z0-9_.,:/;+-]+\1""")
 STUB = re.compile(r"(/usr)?(/bin/)?(true|false)")
 
 
@@ -34,7 +32,7 @@ class Line:
 
     @property
     def command(self) -> tuple[str, str]:
-        """Of a modprobe.d line: what it does, and to which module."""
+        """What it does, and to which module."""
         verb, module = [*self.text.split(), "", ""][:2]
         return verb, module.replace("-", "_")
 
@@ -55,37 +53,27 @@ class Line:
         return self.command == ("blacklist", "amdgpu")
 
     @property
-    def variable(self) -> tuple[str, str] | None:
-        """Of a line that does nothing but set one variable."""
-        found = ASSIGNMENT.fullmatch(self.text)
-        return (found[1], found[2].strip("\"'")) if found and len(self.raw) == 1 else None
+    def sets_gpu_options(self) -> bool:
+        return self.command[0] == "options" and self.command[1] in GPU_MODULES
 
     @property
-    def adoptable(self) -> bool:
-        """A profile can say what it says. Search paths stay: they often name other folders too."""
-        if self.path.endswith(".conf"):
-            return self.command[0] == "options" and self.command[1] in GPU_MODULES
-        return bool(
-            self.variable
-            and concerns_gpu(self.text)
-            and (
-                concerns_gpu(self.variable[0])
-                or re.fullmatch(r"(:?(/opt/rocm[^:]*|\$\{?\w*PATH\}?))+", self.variable[1])
-            )
-        )
+    def obstacle(self) -> str:
+        """Why a profile could not say what an `options` line says; empty if it can."""
+        if may_be_secret(self.text):
+            return "it may hold a secret"
+        if not all(PLAIN_OPTION.fullmatch(word) for word in self.text.split()[2:]):
+            return "it has more than `name=value` pairs with plain values"
+        return ""
 
 
 def lines_of(path: str, text: str) -> Iterator[Line]:
-    mark, ours = retirement_mark(path), False
+    """The lines of a modprobe.d file, with continued ones joined."""
     parts: list[str] = []
     for number, raw in enumerate(text.split("\n"), 1):
-        ours = ours or raw.startswith(paths.BEGIN)
-        if not ours:
-            parts.append(raw.removeprefix(mark))
-            if not raw.endswith("\\"):
-                yield Line(path, number - len(parts) + 1, tuple(parts), raw.startswith(mark))
-                parts = []
-        ours = ours and not raw.startswith(paths.END)
+        parts.append(raw.removeprefix(paths.RETIRED))
+        if not raw.endswith("\\"):
+            yield Line(path, number - len(parts) + 1, tuple(parts), raw.startswith(paths.RETIRED))
+            parts = []
 
 
 def modprobe_lines(snapshot: Snapshot) -> list[Line]:
@@ -95,10 +83,6 @@ def modprobe_lines(snapshot: Snapshot) -> list[Line]:
     for path in sorted(found, key=lambda path: paths.MODPROBE_DIRS.index(dirname(path))):
         by_name.setdefault(basename(path), path)
     return [line for _, path in sorted(by_name.items()) if path for line in lines_of(path, found[path])]
-
-
-def variable_lines(snapshot: Snapshot) -> list[Line]:
-    return [line for path, text in snapshot.each("variables").items() for line in lines_of(path, text)]
 
 
 def blacklisting_arguments(arguments: list[str]) -> list[str]:

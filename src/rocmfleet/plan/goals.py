@@ -1,7 +1,7 @@
 """What a host can be asked to become."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rocmfleet.fixes.fix import Fix
 from rocmfleet.profile.model import Profile
@@ -19,6 +19,10 @@ class Rollback:
     to: int | None = None
     """A kept generation; by default the one that the present one replaced."""
     why: str = "it was rolled back"
+    catalogue: Mapping[str, Fix] = field(default_factory=dict)
+    """What the generation's settings are judged by, against the hardware that is there now."""
+    as_stored: bool = False
+    """Only to compare the host with that generation, so nothing of it is left out."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from rocmfleet.host import paths
 from rocmfleet.host.initramfs import room_for
+from rocmfleet.plan import ownership
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.results import Change, step
 from rocmfleet.plan.snapshot import Kernel, Snapshot
@@ -34,10 +35,16 @@ def contents(draft: Draft, kernel: Kernel) -> dict[str, Any] | None:
     return found
 
 
+def has_foreign_options(draft: Draft) -> bool:
+    """Whether somebody else's file has the name of ours. What images hold of it is not our business."""
+    is_claimed = any(change.target == paths.MODPROBE for change in draft.changes)
+    return ownership.is_foreign(draft.snapshot, paths.MODPROBE) and not is_claimed
+
+
 def staleness(draft: Draft, kernel: Kernel, held: dict[str, Any], wanted: str | None) -> str:
     if not held["whole"]:
         return "it is damaged" if kernel.image_signature else "it is missing"
-    if held["files"].get(paths.MODPROBE) != wanted:
+    if held["files"].get(paths.MODPROBE) != wanted and not has_foreign_options(draft):
         return "its module options are out of date"
     edited = [
         change.target for change in draft.changes if change.boot and change.action in ("retire", "restore")
@@ -54,10 +61,13 @@ def staleness(draft: Draft, kernel: Kernel, held: dict[str, Any], wanted: str | 
     return ""
 
 
-def plan(draft: Draft, wanted: str | None, *, new_driver: bool) -> dict[str, Any]:
+def plan(draft: Draft, *, new_driver: bool) -> dict[str, Any]:
     """Answer with what was learnt of the images, for the host to note."""
     snapshot, learnt = draft.snapshot, {}
-    untouched = not snapshot.state["images"] and snapshot.file(paths.MODPROBE) is None
+    wanted = None if has_foreign_options(draft) else draft.content_of(paths.MODPROBE)
+    untouched = not snapshot.state["images"] and (
+        snapshot.file(paths.MODPROBE) is None or has_foreign_options(draft)
+    )
     edits = any(change.boot and change.action == "retire" for change in draft.changes)
     if not (snapshot.has("dracut") or snapshot.has("mkinitramfs")) or (
         untouched and not (wanted or edits or new_driver)
@@ -69,7 +79,7 @@ def plan(draft: Draft, wanted: str | None, *, new_driver: bool) -> dict[str, Any
         why = staleness(draft, kernel, held, wanted) if held else ""
         if new_driver:
             why = why or "the amdgpu module changes"
-        if why:
+        if why and draft.can_write(kernel.image):
             rebuild = step("initramfs.rebuild", kernel=kernel.version)
             draft.changes.append(Change(kernel.image, "rebuild", f" {why}\n", rebuild, boot=True))
         if held and held != snapshot.state["images"].get(kernel.version):

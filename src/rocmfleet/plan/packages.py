@@ -11,6 +11,7 @@ from rocmfleet.plan.snapshot import DISTRO_RUNTIMES, Snapshot, version_in
 from rocmfleet.profile.model import Rocm
 
 DISTRO_ROCM = ("libhsa-runtime64-1", "rocm-runtime", "rocminfo", "hipcc")
+MODULE_TARGET = "amdgpu module"
 AMD_VERSION = re.compile(r"\.[0-9]{5}\b")  # As in 1.0.0.60204-139.
 
 
@@ -96,12 +97,32 @@ def require_quiet(draft: Draft) -> None:
         )
 
 
+def require_no_hand_made_prefix(draft: Draft, rocm: RocmPackages | None) -> None:
+    """A package manager writes over files that no package owns, and deletes them with the package."""
+    if not rocm or rocm.source != "amd":
+        return
+    snapshot, (_, prefix) = draft.snapshot, repositories.link_for(rocm)
+    has_version_file = snapshot["rocm " + prefix].split("\n")[1:2] not in ([], [""])
+    is_packaged = any(
+        name.startswith(("rocm-core", "amdrocm")) and version.startswith(rocm.version)
+        for name, version in snapshot.packages.items()
+    )
+    if has_version_file and not is_packaged and "packages" not in snapshot.state["unfinished"]:
+        draft.refuse(
+            f"{prefix} holds a ROCm that no package installed, and AMD's packages would write over it.",
+            "Move it away, or use `source: existing`.",
+        )
+
+
 def plan_link(draft: Draft, rocm: RocmPackages | None) -> list[Change]:
     snapshot, saved = draft.snapshot, draft.snapshot.state["rocm_link"]
     link, target = repositories.link_for(rocm) if rocm and rocm.source == "amd" else ("", "")
     later = []
     if saved and saved["link"] != link:
-        draft.changes.append(Change(saved["link"], "restore", step=step("packages.restore_link")))
+        diff = (
+            f" it leads to {saved['target'] or 'nothing'} again, unless somebody has pointed it elsewhere\n"
+        )
+        draft.changes.append(Change(saved["link"], "restore", diff, step("packages.restore_link")))
     now = snapshot["rocm " + link].partition("\n")[0]
     if link and now != target:
         if (now == link and snapshot.rocm) or (
@@ -111,7 +132,7 @@ def plan_link(draft: Draft, rocm: RocmPackages | None) -> list[Change]:
                 "/opt/rocm holds a ROCm of another layout, which was there before us.",
                 "Uninstall that one first.",
             )
-        draft.changes.append(Change(link, "", step=step("packages.note_link", path=link)))
+        draft.changes.append(Change(link, "", step=step("packages.note_link", path=link, target=target)))
         diff = (f"-{link} -> {now}\n" if now else "") + f"+{link} -> {target}\n"
         later.append(Change(link, "link", diff, step("packages.point_link", path=link, target=target)))
     return later
@@ -145,10 +166,9 @@ def plan(draft: Draft, desired: Desired, tools: list[str]) -> None:
     spare = sorted(name for name, named in ours.items() if named and name not in wanted)
     removal = []
     if spare or (not wanted and draft.owes("packages")):
-        diff = (
-            "".join(f"-{name}\n" for name in spare)
-            + " and what came with them, unless something else needs it\n"
-        )
+        diff = "".join(f"-{name}\n" for name in spare)
+        if dependencies := sorted(name for name, named in ours.items() if not named and name not in wanted):
+            diff += f" and, unless something still needs them: {', '.join(dependencies)}\n"
         removal.append(
             Change(
                 "packages",
@@ -156,6 +176,7 @@ def plan(draft: Draft, desired: Desired, tools: list[str]) -> None:
                 diff,
                 step("packages.remove", manager=manager, wanted=wanted),
                 boot="amdgpu-dkms" in spare,
+                needs=MODULE_TARGET,  # Without DKMS, a patched module could not be taken out later.
             )
         )
     if installing or spare:
@@ -164,6 +185,8 @@ def plan(draft: Draft, desired: Desired, tools: list[str]) -> None:
     saved = snapshot.state["rocm_link"].get("link")
     if links and saved and saved != links[0].target:
         draft.changes[-1:-1], removal = removal, []
+    if missing:
+        require_no_hand_made_prefix(draft, rocm)
     if installing and not draft.held:
         arriving = arrivals(draft, desired, wanted, files)
         diff = "".join(f"+{name} {version}\n" for name, version in sorted(arriving.items())) or "".join(

@@ -1,5 +1,6 @@
 """One comparison, from which the diff, the apply, the status and the re-check all come."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,14 +9,17 @@ from rocmfleet.plan import (
     access,
     adoption,
     boot,
+    cleanup,
     driver,
     effect,
     environment,
     images,
     libraries,
-    render,
+    ownership,
+    rollback,
     runtime,
     trial,
+    wheels,
 )
 from rocmfleet.plan.desire import desire
 from rocmfleet.plan.desired import Desired
@@ -52,8 +56,12 @@ class Plan:
     @property
     def applied(self) -> bool:
         """The host has taken this generation, so any difference is drift."""
-        stored = self.snapshot.generation["desired"] if self.snapshot.generation else {}
-        return stored == self.desired.data and not self.snapshot.state["unfinished"]
+        state, generation = self.snapshot.state, self.snapshot.generation
+        if state["unfinished"]:
+            return False
+        if isinstance(self.goal, Rollback) and self.goal.to == state["current"]:
+            return True  # Even if some of it was left out.
+        return bool((generation["desired"] if generation else {}) == self.desired.data)
 
     @property
     def has_work(self) -> bool:
@@ -63,45 +71,43 @@ class Plan:
         return not self.held and bool(self.steps or self.images or relabelled)
 
 
-def earlier_generation(draft: Draft, goal: Rollback) -> int:
-    state, generation = draft.snapshot.state, draft.snapshot.generation
-    if goal.to is not None:
-        number = goal.to
-    elif state["unfinished"] and state["history"][-1]["what"].startswith("rollback"):
-        number = state["current"]  # An interrupted rollback is finished, not repeated.
-    elif generation is None:
-        draft.refuse("There is nothing to roll back: the host is as it was found.")
-        return 0
-    else:
-        number = generation["parent"]
-    if number and str(number) not in state["generations"]:
-        kept = ", ".join(["0", *sorted(state["generations"], key=int)])
-        draft.refuse(f"The host does not have generation {number}; it keeps {kept}.", "Choose one with --to.")
-        return 0
-    return int(number)
+def generation_entry(goal: Goal, snapshot: Snapshot, desired: Desired, key: str) -> dict[str, Any]:
+    """The generation that the host enters: a new one, or a kept one by its number."""
+    if isinstance(goal, Apply) and (desired.data or snapshot.state["current"]):
+        return {"key": key, "desired": desired.data, "profile": dict(goal.profile.data)}
+    return {"number": goal.to if isinstance(goal, Rollback) else 0}
 
 
-def plan_software(draft: Draft, desired: Desired, profile: Profile | None) -> bool:
-    """Say whether the kernel module changes."""
-    coming = desired.rocm or draft.snapshot.rocm
+def accepted_risks(goal: Goal, snapshot: Snapshot) -> Sequence[str]:
+    if isinstance(goal, Apply):
+        return goal.profile.accept_risk
+    if isinstance(goal, Rollback) and goal.to:
+        return list(snapshot.state["generations"][str(goal.to)]["profile"].get("accept_risk", ()))
+    return ()
+
+
+def plan_packages(draft: Draft, desired: Desired, profile: Profile | None) -> bool:
+    """Plan the packages, the kernel module and access to the GPU. Say whether the module changes."""
     people = access.survey(draft, desired)
     if not people.gids:
         access.plan(draft, desired, people)  # While setfacl is still installed.
     new_driver = driver.plan(draft, desired, profile.driver if profile else None, access.tools(draft, people))
     if people.gids:
         access.plan(draft, desired, people)
-    runtime.plan(draft, desired, coming.version if coming else "", offered=profile is not None)
     return new_driver
 
 
 def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     """The order is such that a host cut off after any step still boots."""
     profile = goal.profile if isinstance(goal, Apply) else None
-    new_driver = plan_software(draft, desired, profile)
+    new_driver = plan_packages(draft, desired, profile)
+    rocm = desired.rocm or draft.snapshot.rocm
+    new_runtime = runtime.plan(draft, desired, rocm.version if rocm else "", offered=profile is not None)
     remaining = adoption.plan(draft, desired)
-    environment.plan(draft, desired, remaining)
+    environment.plan(draft, desired, remaining, accepted_risks(goal, draft.snapshot))
+    wheels.plan_links(draft, desired, switching=new_runtime)
     boot.plan_options(draft, desired, new_driver=new_driver)
-    learnt = images.plan(draft, render.modprobe(desired), new_driver=new_driver)
+    learnt = images.plan(draft, new_driver=new_driver)
     takes_arguments = boot.plan_arguments(draft, desired)
     if (draft.changes_boot or learnt) and not new_driver:
         boot.validate(draft, desired)
@@ -113,6 +119,10 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     if profile:
         adoption.stray_variables(draft, desired, remaining)
         libraries.check(draft, desired)
+    entry = generation_entry(goal, draft.snapshot, desired, key)
+    cleanup.plan(draft, entry, forgetting=isinstance(goal, Remove))
+    if draft.changes and (obstacle := ownership.write_obstacle(draft.snapshot, paths.STATE)):
+        draft.refuse(*obstacle)
     bare = without_steps(draft, goal, desired, key)
     return (
         bare
@@ -153,7 +163,7 @@ def with_record(plan: Plan) -> Plan:
 
 
 def plan(goal: Goal, snapshot: Snapshot) -> Plan:
-    draft, state = Draft(snapshot), snapshot.state
+    draft, state = Draft(snapshot, going_back=not isinstance(goal, Apply)), snapshot.state
     desired, key = Desired(), ""
     if isinstance(goal, Apply):
         desired = desire(draft, goal.profile, goal.catalogue)
@@ -162,9 +172,8 @@ def plan(goal: Goal, snapshot: Snapshot) -> Plan:
             message = f"The host has had this profile before, and {state['rejected'][key]}."
             draft.refuse(message, "Change the profile, or give --retry.", "rolled-back")
     elif isinstance(goal, Rollback):
-        goal = replace(goal, to=earlier_generation(draft, goal))
-        if goal.to:
-            desired = Desired.from_data(state["generations"][str(goal.to)]["desired"])
+        goal = replace(goal, to=rollback.earlier_generation(draft, goal))
+        desired = rollback.desired_for(draft, goal)
     if state["fallback"] and draft.held != "rolled-back":
         draft.note(
             "The trial boot of generation {generation} failed, and the host went back: {why}.".format(

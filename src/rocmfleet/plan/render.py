@@ -9,6 +9,13 @@ from rocmfleet.plan.desired import Desired
 
 HEADER = "# Managed by rocmfleet. Edits are overwritten; change the host's profile instead."
 PLAIN = re.compile(r"[A-Za-z0-9_.,:/=+-]+")
+# What these search paths stand for when they are unset. For man and info, an empty entry means the system's.
+WHEN_UNSET = {
+    "MANPATH": "",
+    "INFOPATH": "",
+    "XDG_DATA_DIRS": "/usr/local/share:/usr/share",
+    "XDG_CONFIG_DIRS": "/etc/xdg",
+}
 # A service that starts before the GPU's node exists settles for the CPU.
 AWAIT_GPU = (
     "ExecStartPre=-/usr/bin/timeout 30 /bin/sh -c \"until grep -qs '^simd_count [1-9]' "
@@ -48,11 +55,9 @@ def shell(desired: Desired) -> str | None:
     search["LD_LIBRARY_PATH"] = [*desired.library_path, *search.get("LD_LIBRARY_PATH", ())]
     for name, folders in sorted(search.items()):
         if first := ":".join(dict.fromkeys(folders)):
-            # No trailing colon: an empty entry would mean the current folder.
-            lines.append(
-                f'case "${{{name}:-}}:" in {first}:*) ;; '
-                f'*) export {name}="{first}${{{name}:+:${name}}}" ;; esac'
-            )
+            # Usually there is no trailing colon: an empty entry would mean the current folder.
+            rest = f":${{{name}:-{WHEN_UNSET[name]}}}" if name in WHEN_UNSET else f"${{{name}:+:${name}}}"
+            lines.append(f'case "${{{name}:-}}:" in {first}:*) ;; *) export {name}="{first}{rest}" ;; esac')
     return managed(lines)
 
 

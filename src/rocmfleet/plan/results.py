@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from rocmfleet.host.wire import HostError
+
 Level = Literal["error", "warning", "note"]
 Result = Literal["passed", "failed", "awaiting-reboot", "not-checked", "skipped"]
 
@@ -55,6 +57,22 @@ class Change:
     first: bool = False
     """Done before the generation is recorded: if it fails, nothing has changed."""
     boot: bool = False
+    login: bool = False
+    """Logins depend on it, so it is undone unless a fresh one works afterwards."""
+    optional: bool = False
+    """It is in a user's folder. If it fails, the host still takes the other steps."""
+    needs: str = ""
+    """An earlier step's target. A way back, which carries on past failures, skips this if that failed."""
+
+
+class UnfinishedError(HostError):
+    """A change that did not reach its end, with what it did change."""
+
+    def __init__(self, cause: HostError, changes: tuple[Change, ...], generation: int) -> None:
+        # `refused` says that a host is untouched.
+        state = "failed" if changes and cause.state == "refused" else cause.state
+        super().__init__(cause.message, cause.hint, state)
+        self.changes, self.generation = changes, generation
 
 
 def step(do: str, then: str = "", /, **arguments: Any) -> Step:

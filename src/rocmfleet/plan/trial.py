@@ -2,6 +2,7 @@
 
 import json
 
+from rocmfleet.host import paths
 from rocmfleet.plan import images
 from rocmfleet.plan.desired import Desired
 from rocmfleet.plan.draft import Draft
@@ -10,6 +11,22 @@ from rocmfleet.profile.merge import argument_name
 
 TRIAL = "trial boot"
 KERNEL_BYTES = 32 << 20  # vmlinuz, System.map and config of one more kernel.
+
+
+def has_its_files(draft: Draft) -> bool:
+    """Say whether the trial's files can be written without touching anybody else's."""
+    snapshot = draft.snapshot
+    for path in paths.TRIAL_FILES:
+        if snapshot.file(path) is not None and path not in (
+            *snapshot.state["files"],
+            *snapshot.state["made"],
+        ):
+            draft.obstruct(
+                f"A trial boot needs the name {path}, and the host has no record that what is there is ours.",
+                "Move it away, then run again.",
+            )
+            return False
+    return all(map(draft.can_write, paths.TRIAL_FILES))
 
 
 def plan(draft: Draft, desired: Desired, dropped: list[str], *, new_driver: bool) -> int:
@@ -32,6 +49,8 @@ def plan(draft: Draft, desired: Desired, dropped: list[str], *, new_driver: bool
             "If the host does not come back, it will need someone at its console.",
         )
         return 0
+    if not has_its_files(draft):
+        return 0
     changing = sorted(
         {*desired.parameters, *(argument_name(one) for one in dropped if "." in argument_name(one))}
     )
@@ -40,6 +59,7 @@ def plan(draft: Draft, desired: Desired, dropped: list[str], *, new_driver: bool
     if new_driver:
         module = running.patched if running and running.patched else "that the kernel ships"
         diff += f" and to the amdgpu module {module}\n"
+    diff += f" until then: {', '.join(paths.TRIAL_FILES)} and a block in {paths.GRUB_CUSTOM}\n"
     draft.changes.append(Change(TRIAL, "arm", diff, arm, first=True))
     draft.follow_up(
         "update-grub",

@@ -1,6 +1,7 @@
 """YAML read as text: `6.10` stays 6.10 and `off` stays off, and every value keeps its line."""
 
 import re
+import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ from rocmfleet.problems import InputError, Problem
 MAX_BYTES = 256 << 10
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
+MAX_CHARACTERS = 1 << 20
 NULLS = ("", "~", "null", "Null", "NULL")
 SUFFIXES = (".yaml", ".yml")
 
@@ -43,24 +45,24 @@ class Builder:
     def __init__(self, name: str, events: Iterator[Any]) -> None:
         self.name, self.events = name, events
         self.lines: dict[Trail, int] = {}
-        self.anchors: dict[str, tuple[Any, int]] = {}
+        self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.problems: list[Problem] = []
-        self.count = 0
+        self.count = self.characters = 0
 
     def problem(self, event: Any, message: str, hint: str = "") -> Problem:
         return Problem(f"{self.name}:{line_of(event)}", message, hint)
 
     def value(self, event: Any, trail: Trail) -> Any:
         self.lines.setdefault(trail, line_of(event))
-        before = self.count
+        count_before, characters_before = self.count, self.characters
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 hint = "Define it above with `&`, or quote a value that starts with `*`."
                 raise InputError(self.problem(event, f"There is no anchor `{event.anchor}`.", hint))
-            found, size = self.anchors[event.anchor]
-            self.spend(event, size, trail)
+            found, count, characters = self.anchors[event.anchor]
+            self.spend(event, count, characters, trail)
             return found
-        self.spend(event, 1, trail)
+        self.spend(event, 1, len(getattr(event, "value", "")), trail)
         if event.tag and not event.tag.endswith((":str", ":int", ":float", ":map", ":seq")):
             raise InputError(self.problem(event, f"`{event.tag}` is a YAML tag.", "Quote the value."))
         if isinstance(event, yaml.ScalarEvent):
@@ -71,13 +73,14 @@ class Builder:
         else:
             found = self.mapping(trail)
         if event.anchor:
-            self.anchors[event.anchor] = found, self.count - before
+            self.anchors[event.anchor] = found, self.count - count_before, self.characters - characters_before
         return found
 
-    def spend(self, event: Any, size: int, trail: Trail) -> None:
-        self.count += size
-        if self.count > MAX_VALUES or len(trail) > MAX_DEPTH:
-            limit = f"over {MAX_VALUES} values, aliases expanded, or {MAX_DEPTH} levels"
+    def spend(self, event: Any, count: int, characters: int, trail: Trail) -> None:
+        self.count += count
+        self.characters += characters
+        if self.count > MAX_VALUES or self.characters > MAX_CHARACTERS or len(trail) > MAX_DEPTH:
+            limit = f"over {MAX_VALUES} values or 1 MiB of text, aliases expanded, or {MAX_DEPTH} levels"
             raise InputError(self.problem(event, f"The file has {limit}."))
 
     def until(self, end: type) -> Iterator[Any]:
@@ -92,6 +95,7 @@ class Builder:
                 hint = "Quote a value that starts with `{` or `[`."
                 raise InputError(self.problem(event, "A key has to be plain text.", hint))
             key = event.value
+            self.spend(event, 0, len(key), trail)
             if key in own:
                 first = self.lines[(*trail, key)]
                 self.problems.append(
@@ -148,6 +152,8 @@ def parse(name: str, text: str) -> Document:
 
 def read_text(path: Path, name: str, limit: int = MAX_BYTES) -> str:
     try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError(Problem(name, "It is not a regular file.", "Check where it links to."))
         if path.stat().st_size > limit:
             raise InputError(Problem(name, f"The file is larger than {limit >> 10} KiB."))
         return path.read_text(encoding="utf-8-sig")

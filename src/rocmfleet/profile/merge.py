@@ -59,7 +59,10 @@ class Merged:
             if isinstance(value, dict):
                 self.merge(into.setdefault(key, {}), value, document, here)
             elif isinstance(value, list):
-                into[key] = add_up(into.get(key, []), value, by_name=here == ("kernel_args",))
+                if trail == ("prepend",):  # In a search path the first folder wins, so the child's go first.
+                    into[key] = add_up(value, into.get(key, []), by_name=False)
+                else:
+                    into[key] = add_up(into.get(key, []), value, by_name=here == ("kernel_args",))
                 self.origins |= {(*here, item): document.where(*here, n) for n, item in enumerate(value)}
             elif value is not None:
                 into[key] = value

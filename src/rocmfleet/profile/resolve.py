@@ -19,6 +19,8 @@ from rocmfleet.profile.model import (
     is_core_sdk,
     release,
 )
+from rocmfleet.profile.secrets import is_secret
+from rocmfleet.profile.values import MAX_ENVIRONMENT_BYTES, MAX_VARIABLES
 
 MAX_PATCH_BYTES = 8 << 20
 DRIVER_KEYS = {
@@ -163,8 +165,36 @@ class Resolver:
                 "tuning", "`tuning` adjusts a fix that is not asked for.", "Add `rocforge-tuning` to `fixes`."
             )
 
+    def environment_size(self) -> None:
+        env = self.data.get("env", {})
+        variables = env | {name: ":".join(folders) for name, folders in self.data.get("prepend", {}).items()}
+        size = sum(len(f"{name}={value}\n".encode()) for name, value in variables.items())
+        if len(variables) > MAX_VARIABLES or size > MAX_ENVIRONMENT_BYTES:
+            self.object_to(
+                "env" if env else "prepend",
+                f"There are {len(variables)} variables in {size >> 10} KiB, and the limit is {MAX_VARIABLES} "
+                f"in {MAX_ENVIRONMENT_BYTES >> 10} KiB: not far above it, logins stop working.",
+                "Put the rest in a file that the program itself reads.",
+            )
+
+    def secrets(self) -> None:
+        """Refuse what would put a secret into files that every user of a host can read."""
+        given = {f"env {name}": value for name, value in self.data.get("env", {}).items()}
+        given |= {f"{key} mirror": self.data.get(key, {}).get("mirror", "") for key in ("rocm", "driver")}
+        for key, value in given.items():
+            name = key.partition(" ")[2]
+            if is_secret(name, value) and name not in self.items("accept_risk"):
+                place = "apt's auth.conf.d" if name == "mirror" else "a file that only its user can read"
+                self.object_to(
+                    key,
+                    f"`{name}` looks like a secret, and every user of a host could read it.",
+                    f"Keep it in {place}. To go ahead anyway, add `{name}` to `accept_risk`.",
+                )
+
     def profile(self, name: str) -> Profile:
         self.contradictions()
+        self.environment_size()
+        self.secrets()
         options = self.data.get("module_options", {})
         profile = Profile(
             name=name,

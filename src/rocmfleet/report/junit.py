@@ -1,7 +1,6 @@
 """JUnit XML for CI: a suite for each host, a case for each check."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
@@ -26,9 +25,9 @@ def suite_of(report: HostReport) -> TestSuite:
     return suite
 
 
-def write(path: Path, reports: Sequence[HostReport]) -> None:
+def render(reports: Sequence[HostReport]) -> str:
     document = JUnitXml("rocmfleet")
     for report in reports:
         document.add_testsuite(suite_of(report))
     document.update_statistics()
-    document.write(str(path))
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + str(document.tostring().decode())

@@ -8,11 +8,11 @@ from rocmfleet.hardware.gpus import Gpu
 from rocmfleet.host.wire import HostError
 from rocmfleet.plan.goals import Apply
 from rocmfleet.plan.planner import Plan
-from rocmfleet.plan.results import Change, Check, Finding
+from rocmfleet.plan.results import Change, Check, Finding, UnfinishedError
 from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.problems import FINE, PENDING, TROUBLE
 from rocmfleet.verify import installation, workloads
 
-FINE, TROUBLE, PENDING = 0, 1, 3
 BAD_STATES = ("failed", "refused", "unreachable", "rolled-back")
 
 
@@ -49,7 +49,10 @@ def described(name: str, snapshot: Snapshot) -> HostReport:
 
 def troubled(name: str, error: HostError, facts: Mapping[str, str]) -> HostReport:
     finding = Finding("note" if error.state == "deferred" else "error", error.message, error.hint)
-    return replace(described(name, Snapshot(facts)), state=error.state, findings=(finding,))
+    report = replace(described(name, Snapshot(facts)), state=error.state, findings=(finding,))
+    if isinstance(error, UnfinishedError):
+        return replace(report, changes=error.changes, generation=error.generation)
+    return report
 
 
 def state_of(plan: Plan, checks: Sequence[Check], *, strict: bool) -> str:

@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from importlib.resources import files
-from pathlib import Path
 
 import jinja2
 
@@ -26,7 +25,7 @@ def tone(state: str) -> str:
     )
 
 
-def write(path: Path, reports: Sequence[HostReport]) -> None:
+def render(reports: Sequence[HostReport]) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
@@ -42,4 +41,4 @@ def write(path: Path, reports: Sequence[HostReport]) -> None:
             for title, key in columns.items()
         },
     )
-    path.write_text(plain(page), encoding="utf-8")
+    return plain(page)

@@ -1,9 +1,10 @@
 """Progress on standard error: a live table on a terminal, plain lines in a log."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rocmfleet.report.text import plain
@@ -12,6 +13,12 @@ from rocmfleet.report.text import plain
 SHOWN_AFTER_SECONDS = 0.7
 REDRAW_SECONDS = 0.2
 MAX_ROWS = 20
+
+
+def print_timed(text: str) -> None:
+    """A log that has filled up is no reason to stop halfway through a host."""
+    with suppress(OSError):
+        os.write(2, f"{time.strftime('%H:%M:%S')} {plain(text)}\n".encode())
 
 
 class Progress:
@@ -24,7 +31,7 @@ class Progress:
 
     def log(self, text: str) -> None:
         if self.verbose and not self.on_terminal:
-            print(time.strftime("%H:%M:%S"), plain(text), file=sys.stderr)
+            print_timed(text)
 
     def stage(self, host: str, text: str) -> None:
         if self.stages.get(host, ("",))[0] != text:
@@ -38,7 +45,7 @@ class Progress:
 
     def announce(self, text: str) -> None:
         with self.pause():
-            print(time.strftime("%H:%M:%S"), plain(text), file=sys.stderr)
+            print_timed(text)
 
     def draw(self) -> None:
         from rich.console import Console

@@ -1,5 +1,6 @@
 """Why a program failed on the GPU, and which fixes are worth trying on this host."""
 
+import json
 import re
 import signal
 from collections.abc import Mapping
@@ -19,6 +20,10 @@ class Cause:
     fixes: tuple[str, ...] = ()
 
 
+CANNOT_START = (
+    "Name an interpreter that an ordinary user can run. Checks never run as an account that can use sudo, "
+    "so one in such an account's private folder is out of their reach."
+)
 NATIVE = "Use libraries that are built for this GPU"
 CAUSES = (
     Cause(
@@ -101,7 +106,16 @@ class Adviser:
         return self.failure(name, OTHER, f"{ended}{': ' + lines[-1].strip()[:300] if lines else ''}")
 
 
-def result_of(job: Mapping[str, Any]) -> str:
-    """The JSON that a workload printed last, or that of an empty result."""
-    found = re.findall(r"(?m)^RESULT (\{.*\})$", job.get("output", ""))
-    return str(found[-1]) if found else "{}"
+def result_of(job: Mapping[str, Any], shape: Mapping[str, Any]) -> dict[str, Any]:
+    """The result that a workload printed last; empty unless it has the keys of `shape`, with those types.
+
+    The interpreter may be a user's, so it may have printed anything.
+    """
+    printed = re.findall(r"(?m)^RESULT (\{.*\})$", job.get("output", ""))
+    try:
+        result: dict[str, Any] = json.loads(printed[-1]) if printed else {}
+    except (ValueError, RecursionError):
+        return {}
+    return (
+        result if all(key in result and isinstance(result[key], kind) for key, kind in shape.items()) else {}
+    )

@@ -7,6 +7,7 @@ from importlib.resources import files
 from posixpath import basename
 from typing import Any
 
+from rocmfleet.host import paths
 from rocmfleet.plan import devices, overrides
 from rocmfleet.plan.goals import Apply
 from rocmfleet.plan.judgement import Situation
@@ -14,7 +15,7 @@ from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.results import Check, Finding
 from rocmfleet.profile.model import Profile
 from rocmfleet.verify import kernel_log, rocminfo
-from rocmfleet.verify.failures import WRONG, Adviser, result_of
+from rocmfleet.verify.failures import CANNOT_START, WRONG, Adviser, result_of
 
 Facts = Mapping[str, Any]
 NOT_APPLIED = "the profile has not been applied yet"
@@ -194,7 +195,9 @@ def library_kernels(plan: Plan) -> Check:
 
 def loaded(name: str, job: Facts, runtime: Facts, also: str = "") -> Check:
     """From the process's own maps."""
-    mapped = json.loads(result_of(job)).get("mapped")
+    if job["status"] == 127:
+        return Check(name, "not-checked", job["output"].strip()[-300:], CANNOT_START)
+    mapped = result_of(job, {"mapped": list}).get("mapped")
     if mapped is None:
         return Check(
             name,
@@ -204,10 +207,12 @@ def loaded(name: str, job: Facts, runtime: Facts, also: str = "") -> Check:
         )
     stems = {library.partition(".so")[0] for library in runtime["names"]}
     linked = re.findall(r"=> (/\S+)", also)
-    relevant = [path for path in (*mapped, *linked) if basename(path).partition(".so")[0] in stems]
-    if stock := [
-        path for path in relevant if not path.startswith((runtime["prefix"] + "/", "/opt/rocm-patched/"))
-    ]:
+    relevant = [path for path in (*map(str, mapped), *linked) if basename(path).partition(".so")[0] in stems]
+    prefixes, copy = (
+        (runtime["prefix"] + "/", paths.RUNTIME + "/"),
+        paths.WHEEL_COPY + basename(runtime["prefix"]),
+    )
+    if stock := [path for path in relevant if not (path.startswith(prefixes) or path.endswith(copy))]:
         return Check(
             name,
             "failed",
@@ -243,8 +248,18 @@ def patched_runtime(plan: Plan, facts: Facts) -> Iterator[Check]:
             yield loaded(f"PyTorch in {path}", job, runtime)
 
 
+def passed_over(facts: Facts) -> Iterator[Finding]:
+    if facts["passed_over"]:
+        yield Finding(
+            "warning",
+            f"The checks ran as {facts['user']}, because {facts['passed_over']}.",
+            "They run code that users can write. Name an ordinary user as `checks.user`, or leave it out.",
+        )
+
+
 def judge(plan: Plan, facts: Facts) -> list[Check | Finding]:
     return [
+        *passed_over(facts),
         driver(plan),
         environment(plan, "login environment", facts["login"], shell=True),
         environment(plan, "ssh environment", facts["ssh"], shell=False),

@@ -10,12 +10,20 @@ from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.results import Check, Finding
 from rocmfleet.profile.model import Checks
 from rocmfleet.verify import kernel_log
-from rocmfleet.verify.failures import ON_CPU, WRONG, Adviser, result_of
+from rocmfleet.verify.failures import CANNOT_START, ON_CPU, WRONG, Adviser, result_of
 from rocmfleet.verify.installation import program
 
 Round = Mapping[str, Any]
 WORKLOAD, COMMAND, DURING = "workload ", "command ", "kernel faults during the run"
 BUSY = "busy"
+NUMBER = (int, float)
+MEASUREMENT = {
+    "version": str,
+    "error": NUMBER,
+    "tolerance": NUMBER,
+    "seconds": NUMBER,
+    "speedup": (*NUMBER, type(None)),
+}
 MIN_TREND_ROUNDS = 6
 SLOWDOWN = 1.5
 GROWTH_BYTES = 256 << 20
@@ -36,7 +44,7 @@ def request(plan: Plan, checks: Checks) -> dict[str, Any]:
         if name != "onnx" or plan.desired.onnx  # An earlier generation may have no mode.
     ]
     jobs += [
-        {"name": COMMAND + name, "command": ["sh", "-c", text], "source": ""}
+        {"name": COMMAND + name, "command": ["/bin/sh", "-c", text], "source": ""}
         for name, text in checks.commands.items()
     ]
     return {"user": checks.user, "python": checks.python, "seconds": checks.timeout, "jobs": jobs}
@@ -44,7 +52,7 @@ def request(plan: Plan, checks: Checks) -> dict[str, Any]:
 
 def measured(name: str, result: Mapping[str, Any], adviser: Adviser) -> Check:
     placed = "".join(
-        f"; {operator} on {by.removesuffix('ExecutionProvider')}"
+        f"; {operator} on {str(by).removesuffix('ExecutionProvider')}"
         for operator, by in sorted(result.get("operators", {}).items())
     )
     if not result["on_gpu"] and not result.get("cpu_asked"):
@@ -71,12 +79,16 @@ def judge_job(name: str, job: Mapping[str, Any], adviser: Adviser) -> Check:
             if job["status"] == 0
             else adviser.crash(name, job)
         )
-    result = json.loads(result_of(job))
-    if "missing" in result or job["status"] == 127:
-        lacking = f"the interpreter has no {result['missing']}" if result else job["output"].strip()
+    if missing := result_of(job, {"missing": str}):
+        lacking = f"the interpreter has no {missing['missing']}"
         return Check(name, "not-checked", lacking, "Point `checks.python` at an environment that has it.")
+    if job["status"] == 127:
+        return Check(name, "not-checked", job["output"].strip()[-300:], CANNOT_START)
+    result = result_of(job, {"on_gpu": bool, "version": str})
+    if result.get("on_gpu") or result.get("cpu_asked"):
+        result = result_of(job, MEASUREMENT)
     # A fault can also strike while the process ends, after a good result.
-    if "on_gpu" in result and job["status"] in (0, 1):
+    if result and isinstance(result.get("operators", {}), dict) and job["status"] in (0, 1):
         return measured(name, result, adviser)
     return adviser.crash(name, job)
 

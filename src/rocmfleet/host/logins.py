@@ -1,0 +1,68 @@
+"""Real logins: the environment that one gets, and proof that a change has not broken them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pwd
+import shutil
+import tempfile
+
+from rocmfleet.host import accounts, processes
+from rocmfleet.host.reading import which
+from rocmfleet.host.wire import SEARCH_PATH
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Iterator
+
+LOGIN_SECONDS = 30
+# Above what execve takes with the usual stack limit, so that no real environment is cut short.
+KEPT_OUTPUT = 4 << 20
+
+
+def environment(user: pwd.struct_passwd) -> dict[str, str] | None:
+    """What the user gets through PAM and a login shell, as at a console; None if that login fails."""
+    shell = []
+    if user.pw_shell.endswith(("nologin", "false")):
+        shell = ["--shell", which("bash") or "/bin/sh"]
+    marker = os.urandom(8).hex()  # Start-up files may print anything before it.
+    command = [
+        which("su") or "su",
+        "--login",
+        *shell,
+        user.pw_name,
+        "-c",
+        f"printf {marker}; /usr/bin/env -0",
+    ]
+    outcome = processes.run_as(pwd.getpwuid(0), dict(os.environ), command, LOGIN_SECONDS, kept=KEPT_OUTPUT)
+    _, reached, listing = outcome["output"].partition(marker)
+    if not reached or outcome["status"] != 0:
+        return None
+    pairs = (entry.partition("=") for entry in listing.split("\0")[:-1])
+    return {name: value for name, equals, value in pairs if name and equals}
+
+
+def shell_works() -> bool:
+    """Whether a login shell gets through PAM and the system's start-up files, and can run a program."""
+    return environment(accounts.nobody()) is not None
+
+
+@contextlib.contextmanager
+def check_environment(user: pwd.struct_passwd, *, named: bool) -> Iterator[tuple[dict[str, str], bool]]:
+    """The environment for checks, and whether it came from a login that worked.
+
+    A user whom the profile names gets their own. Any other gets the system-wide one and an empty home
+    folder, so that nothing is read from a real one.
+    """
+    env = environment(user if named else accounts.nobody())
+    logged_in, env = env is not None, env or {"PATH": SEARCH_PATH}
+    if named:
+        yield {"HOME": user.pw_dir, **env}, logged_in
+        return
+    home = tempfile.mkdtemp(prefix="rocmfleet-check-", dir="/tmp")
+    try:
+        os.chown(home, user.pw_uid, user.pw_gid)
+        yield {**env, "HOME": home, "PWD": home, "USER": user.pw_name, "LOGNAME": user.pw_name}, logged_in
+    finally:
+        shutil.rmtree(home, ignore_errors=True)

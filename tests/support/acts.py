@@ -1,0 +1,80 @@
+"""Things that people and hardware do to a lab host."""
+
+import shutil
+import textwrap
+
+from lab.hardware import make_sysfs
+from tests.support import archives
+from tests.support.fleet import shadow
+
+OPTION = "module_options: {amdgpu: {noretry: 0}}\n"
+# Only what arming a trial calls. No boot goes through them, so they need do no more than answer.
+GRUB_TOOLS = {
+    "update-grub": "true",
+    "grub-editenv": "true",
+    "grub-script-check": "true",
+    "grub-mkrelpath": "echo $1",
+    "grub-probe": "case $1 in *fs_uuid) echo 1234;; *=fs) echo ext2;; esac",
+}
+# The smallest image that the real tools make, for tests that rebuild it many times.
+QUICK_IMAGE = """
+cd /usr/share/initramfs-tools/hooks && rm -f $(ls | grep -v klibc)
+printf 'COMPRESS=zstd\\nCOMPRESSLEVEL=1\\n' > /etc/initramfs-tools/conf.d/quick
+update-initramfs -u
+"""
+
+
+def put(host, path, text, mode="644"):
+    data = text if isinstance(text, bytes) else textwrap.dedent(text).lstrip("\n").encode()
+    host.run(f"mkdir -p \"$(dirname '{path}')\"; cat > '{path}'; chmod {mode} '{path}'", data)
+
+
+def text_of(host, path):
+    """A file's text; empty if there is none."""
+    return host.run(f"cat {path} 2>/dev/null || true")
+
+
+def as_student(host, script):
+    return host.run("su student1 -s /bin/sh -c 'cd; sh -e'", script.encode())
+
+
+def swap_gpus(host, *cards):
+    host.power_off()
+    shutil.rmtree(host.folder / "sys")
+    make_sysfs(host.folder / "sys", cards)
+    host.power_on()
+    host.wait()
+
+
+def make_venv(host, where="/home/student1/venv", owner="student1"):
+    """An environment with the layout of a PyTorch ROCm wheel. Answer with the wheel's folder."""
+    torch = f"{where}/lib/python3.13/site-packages/torch"
+    put(host, f"{where}/pyvenv.cfg", "home = /usr/bin\n")
+    put(host, f"{torch}/lib/libhsa-runtime64.so", archives.library(0))
+    put(
+        host,
+        f"{torch}/__init__.py",
+        "import ctypes\nmark = ctypes.CDLL(__path__[0] + '/lib/libhsa-runtime64.so').mark()\n",
+    )
+    host.run(f"mkdir {where}/bin; ln -s /usr/bin/python3 {where}/bin/python; chown -Rh {owner}: {where}")
+    return torch
+
+
+def torch_mark(host, where="/home/student1/venv"):
+    """Which runtime the environment's PyTorch loads: 0 is its own."""
+    return int(host.run(f"{where}/bin/python -B -c 'import torch; print(torch.mark)'"))
+
+
+def pretend_grub(host):
+    """Make the host look to the planner like one that can have a trial boot."""
+    for tool, script in GRUB_TOOLS.items():
+        shadow(host, tool, script)
+    put(host, "/boot/grub/grub.cfg", "menuentry x {\n linux /boot/vmlinuz-old\n}\nsource custom.cfg\n")
+    put(host, "/lab/quirk.sh", "mkdir -p /run/systemd/system\n")
+    host.run("mkdir -p /run/systemd/system")
+
+
+def boot_into_trial(host):
+    """Reboot, and run the trial's unit as systemd would."""
+    host.reset()
+    host.run("$(sed -n 's/^ExecStart=//p' /etc/systemd/system/rocmfleet-trial.service)")
