@@ -1,15 +1,21 @@
 """The other users of a host are not trusted, and their trouble is their own."""
 
 import subprocess
+import time
 
 import pytest
 
 from rocmfleet.host import paths
+from rocmfleet.host.children import in_child
+from rocmfleet.host.wire import HostError
 from tests.support import archives
 from tests.support.acts import as_student, make_venv, put, text_of, torch_mark
 from tests.support.fleet import fingerprint, shadow
 
 WITNESS = "import os; os.system('(id -un; sudo -n id -un; grep NoNewPrivs /proc/self/status) >> /tmp/who')\n"
+# What `setfacl -m u:1001:rwx` stores: a version, then the tag, the rights and the id of each entry.
+GRANT_BY_ACL = """python3 -c "import os, struct; os.setxattr('/srv/tools/bin', 'system.posix_acl_access', \\
+struct.pack('<I' + 'HHi' * 5, 2, 1, 7, -1, 2, 7, 1001, 4, 5, -1, 16, 7, -1, 32, 5, -1))" """
 PYTHONS = "pythons: [/home/student1/venv]\n"
 
 
@@ -108,7 +114,9 @@ def test_root_runs_no_tool_or_interpreter_that_a_student_can_write(fleet, host):
         "chown student1 /srv/tools",
         "touch /srv/tools/bin/ls; chmod 666 /srv/tools/bin/ls",
         "ln -s /home/student1/ls /srv/tools/bin/ls",
+        GRANT_BY_ACL,
     ],
+    ids=["a folder above", "a file in it", "a link in it", "an ACL"],
 )
 def test_a_folder_that_a_student_can_write_stays_out_of_roots_search_paths(fleet, host, opening):
     host.run(f"mkdir -p /srv/tools/bin; {opening}")
@@ -228,6 +236,19 @@ def test_a_students_files_among_the_originals_stay(fleet, host):
 
     assert host.run(f"ls {torch}/.rocmfleet-originals").split() == ["folder", "libmine.so", "new", "notes"]
     assert torch_mark(host) == 0
+
+
+def test_a_build_host_whose_rocm_a_student_can_write_is_refused(fleet, host):
+    host.run("install -d -o student1 /opt/rocm")
+    fleet.write("recipes/mine.yaml", "rocm: 6.2.4\ncomponents: [{name: one, git: /srv/one, ref: v1}]")
+    assert (
+        "/opt/rocm can be written by another user" in fleet.run("build", "mine", "--on=ws001", status=1).out
+    )
+
+
+def test_a_child_that_hangs_is_given_up():
+    with pytest.raises(HostError, match="/home/x did not answer"):
+        in_child(lambda: time.sleep(600), "/home/x", 0.1)
 
 
 def test_no_copy_of_a_private_file_is_ever_readable(fleet, host):

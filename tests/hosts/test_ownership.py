@@ -290,3 +290,11 @@ def test_groups_that_were_renamed_or_deleted_do_not_stop_a_removal(fleet, host):
     fleet.run("remove", "-y")
 
     assert host.run("id -nG student1") == "student1\n"
+
+
+def test_packages_such_as_dkms_stay_while_a_patched_module_could_not_be_taken_out(fleet, packaged_host):
+    fleet.profile(archives.driver(fleet) + AMD)
+    fleet.apply()
+    shadow(packaged_host, "dkms", "exit 1")
+
+    assert "packages" not in fleet.json("remove", "-y", status=1).targets

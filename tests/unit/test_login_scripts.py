@@ -87,3 +87,10 @@ def test_ordinary_shell_before_a_plain_line_is_no_obstacle(before):
 )
 def test_a_script_that_cannot_be_followed_is_left_alone(after):
     assert not taken_over({"/etc/profile.d/a.sh": f"export HSA_A=1\n{after}\n"})
+
+
+@pytest.mark.parametrize(
+    "after", ['. "$HOME/.course"', "export ARCH=$(rocminfo | grep gfx)", 'eval "$SETUP"']
+)
+def test_a_later_line_that_runs_unknown_code_keeps_a_line_in_place(after):
+    assert not taken_over({"/etc/profile.d/a.sh": f"export HSA_A=1\n{after}\n"})
