@@ -85,7 +85,7 @@ def test_many_generated_scripts(fleet, host, seed):
 
 def test_a_line_stays_if_a_file_elsewhere_depends_on_it(fleet, host):
     put(host, "/etc/profile.d/a.sh", "export ROCM_PATH=/opt/rocm\nexport HIP_A=1\nexport HSA_XNACK=1\n")
-    put(host, "/etc/profile.d/b.sh", 'for part in /srv/site/*.sh; do . "$part"; done\n')
+    put(host, "/etc/profile.d/b.sh", ". /srv/site/paths.sh\n")
     put(host, "/srv/site/paths.sh", "export CPATH=$ROCM_PATH/include\n")
     put(host, "/etc/environment.d/gpu.conf", "HIP_A=2\n")
     put(host, "/etc/profile.d/c.sh", "export HIP_C=1\n")
@@ -99,9 +99,33 @@ def test_a_line_stays_if_a_file_elsewhere_depends_on_it(fleet, host):
         "a.sh:2 stays as it is: /etc/environment.d/gpu.conf also uses HIP_A",
         "c.sh:1 stays as it is: /etc/systemd/system/job.service reads /etc/profile.d/c.sh too",
         "bash.bashrc:1 stays as it is: only interactive shells read it",
-        "HSA_XNACK reached login shells only",
+        "HSA_XNACK reached only the login shells that read",
     ):
         assert reason in said
+
+
+@pytest.mark.parametrize(
+    "later", ["SITE=/srv/site; . $SITE/gpu.sh", 'eval "$(cat /srv/si?e/gpu.sh)"', ". ~/.gpurc"]
+)
+def test_a_line_stays_if_a_later_script_runs_code_that_cannot_be_read(fleet, host, later):
+    for path in ("/srv/site/gpu.sh", "/home/student1/.gpurc", "/home/admin/.gpurc", "/root/.gpurc"):
+        put(host, path, "export HIP_A=theirs HIP_B=theirs\n")
+    put(host, "/etc/environment", "HIP_A=0\n")
+    put(host, "/etc/profile.d/10-rocm.sh", "export HIP_B=0\n")
+    put(host, "/etc/profile.d/50-site.sh", f'[ -z "$HOME" ] || {{ {later}; }}\n')
+    put(host, "/etc/profile.d/90-last.sh", "export HIP_C=0\n")
+
+    said = adopt(fleet, host)
+
+    assert "50-site.sh may run later" in said and "retire /etc/profile.d/90-last.sh" in said
+
+
+def test_a_distributions_own_scripts_are_no_obstacle(fleet, host):
+    host.run("""
+        mkdir -p /run/p/DEBIAN /run/p/etc/profile.d; cd /run/p; echo 'eval "$(true)"' > etc/profile.d/locale.sh
+        printf 'Package: fix\\nVersion: 1\\nArchitecture: all\\nMaintainer: x\\nDescription: x\\n' > DEBIAN/control
+        dpkg-deb -b . /run/p.deb; dpkg -i /run/p.deb; echo HIP_A=0 > /etc/environment""")
+    assert "retire /etc/environment" in adopt(fleet, host)
 
 
 def test_no_secret_gets_into_a_profile_a_snapshot_the_output_or_a_public_file(fleet, host):

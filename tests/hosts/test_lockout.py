@@ -32,6 +32,7 @@ def test_the_hosts_own_variables_count_towards_the_limit(fleet, host):
     [
         (REFUSE_SSH, None, "a fresh login failed"),
         ("echo '[ \"$STAGE\" != bad ] || exit 1' > /etc/profile.d/gate.sh", None, "shell no longer starts"),
+        ("sed -i '$a [ \"$STAGE\" != bad ] || exit' /etc/bash.bashrc", None, "shell no longer starts"),
         (
             "printf '#!/bin/sh\\n! ldconfig -p | grep -q libodd\\n' > /etc/gate; chmod +x /etc/gate\n"
             "sed -i 's,ldconfig,/sbin/&,' /etc/gate; echo 'account required pam_exec.so /etc/gate' >> /etc/pam.d/sshd",
@@ -39,7 +40,7 @@ def test_the_hosts_own_variables_count_towards_the_limit(fleet, host):
             "a fresh login failed",
         ),
     ],
-    ids=["ssh commands", "login shells", "the linker"],
+    ids=["ssh commands", "login shells", "interactive shells", "the linker"],
 )
 def test_a_change_that_breaks_logins_is_undone(fleet, host, setup, files, phrase):
     host.run(setup)
@@ -88,7 +89,8 @@ def test_a_change_that_nobody_is_left_to_prove_is_undone(fleet, host):
 def test_a_login_shell_that_never_worked_blocks_nothing(fleet, host):
     put(host, "/etc/profile.d/gate.sh", '[ "$USER" != nobody ] || exit 1\n')
     fleet.profile("env: {A: b}")
-    assert fleet.apply().targets == [paths.SHELL, paths.ENVIRONMENT]
+    result = fleet.apply()
+    assert result.targets == [paths.SHELL, paths.ENVIRONMENT] and "only SSH was tried" in result.out
     assert fleet.ssh(host, "echo $A") == "b\n"
 
 
@@ -136,3 +138,15 @@ def test_a_rollback_leaves_out_what_would_harm_a_new_card(lab, fleet, cards, tex
     assert "is left out of that generation" in result.out and result.host["generation"] == 1
     assert gone not in text_of(host, f"{paths.ENVIRONMENT} {paths.SHELL}")
     assert fleet.ssh(host, "echo $A") == "b\n"
+
+
+def test_a_rollback_does_not_bring_back_a_hand_made_line_that_would_harm_the_card(fleet, host):
+    put(host, "/etc/profile.d/rocm.sh", "export HSA_OVERRIDE_GFX_VERSION=10.3.0\n")
+    fleet.profile("fixes: [gfx-override]")
+    fleet.apply()
+    swap_gpus(host, "gfx90a")
+    fleet.profile("adopt: [/etc/profile.d/rocm.sh]", gpu="gfx90a")
+    fleet.apply()
+
+    assert "rocm.sh:1 stays commented out" in fleet.run("rollback", "-y").out
+    assert host.run("su - student1 -c 'echo $HSA_OVERRIDE_GFX_VERSION'") == "\n"

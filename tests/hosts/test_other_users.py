@@ -170,9 +170,10 @@ def test_a_login_script_that_links_to_a_students_file_is_not_followed_as_root(fl
         ("mv venv renamed", "/home/student1/renamed", 0),
         ("mkdir -p old/work; mv venv old/work", "/home/student1/old/work/venv", 0),
         ("mv venv /scratch/venv; ln -s /scratch/venv venv", "/scratch/venv", 1),
+        ("cp -rL venv v2; rm -rf venv; mv v2 venv", "/home/student1/venv", 0),
         ("cp -r venv /scratch/copy", "/scratch/copy", 1),
     ],
-    ids=["renamed", "moved nearby", "moved away", "copied"],
+    ids=["renamed", "moved nearby", "moved away", "copied through its links", "copied"],
 )
 def test_an_environment_that_its_owner_moves_still_imports_after_a_removal(fleet, host, act, where, mark):
     make_venv(host)
@@ -224,6 +225,20 @@ def test_an_environment_that_cannot_be_written_costs_only_its_own_step(fleet, ho
 
     assert "/home/student1/venv: " in result.out and "Read-only file system" in result.out
     assert paths.MODPROBE in result.targets and "/home/student1/venv" not in result.targets
+
+
+def test_an_original_is_kept_when_its_owner_puts_another_library_in_its_place(fleet, host):
+    torch = make_venv(host)
+    fleet.profile(archives.runtime(fleet) + PYTHONS)
+    fleet.apply()
+    host.run(f"rm {torch}/lib/libhsa-runtime64.so")
+    put(host, f"{torch}/lib/libhsa-runtime64.so", archives.library(7))
+
+    fleet.apply()
+    fleet.run("remove", "-y")
+
+    (kept,) = host.path(f"{torch}/.rocmfleet-originals").iterdir()
+    assert (torch_mark(host), kept.read_bytes()) == (7, archives.library(0))
 
 
 def test_a_students_files_among_the_originals_stay(fleet, host):

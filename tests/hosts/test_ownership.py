@@ -6,7 +6,7 @@ from lab.images import MIRROR
 from rocmfleet.host import paths
 from tests.support import archives
 from tests.support.acts import OPTION, boot_into_trial, pretend_grub, put, text_of
-from tests.support.fleet import fingerprint, shadow
+from tests.support.fleet import eventually, fingerprint, shadow
 
 SECRET = "hunter2"
 DROP_IN = f"{paths.UNITS}/ollama.service.d/{paths.UNIT_DROP_IN}"
@@ -181,6 +181,29 @@ def test_a_copy_of_an_adopted_file_is_not_ours_to_restore(fleet, host):
     assert fleet.json("remove", "-y").targets == ["/etc/profile.d/rocm.sh"]
 
 
+def test_an_adopted_file_that_was_renamed_gets_its_lines_back(fleet, host):
+    put(host, "/etc/profile.d/rocm.sh", "export HSA_XNACK=1\n")
+    fleet.profile("adopt: [/etc/profile.d/rocm.sh]")
+    fleet.apply()
+    host.run("mv /etc/profile.d/rocm.sh /etc/profile.d/10-rocm.sh")
+
+    fleet.assert_converged()
+    fleet.run("remove", "-y")
+    assert text_of(host, "/etc/profile.d/10-rocm.sh") == "export HSA_XNACK=1\n"
+
+
+def test_what_a_power_cut_leaves_of_an_upload_is_removed(fleet, host):
+    shadow(host, "ldd", "touch /run/paused; sleep 600")
+    fleet.profile(archives.runtime(fleet))
+    with fleet.start("apply", "-y") as run:
+        eventually(host.path("/run/paused").exists)
+        host.reset()
+        assert "No change was completed" in run.communicate()[0]
+
+    assert fleet.json("remove", "-y").targets[0].startswith("/opt/rocmfleet/.rocmfleet-")
+    assert host.run("ls -A /opt") == ""
+
+
 def test_a_trial_leaves_other_peoples_entries_and_files(fleet, host):
     pretend_grub(host)
     fleet.profile(OPTION)
@@ -264,6 +287,7 @@ def test_a_run_that_fails_midway_says_what_it_changed(fleet, host):
 
     assert (result.host["state"], result.host["generation"]) == ("failed", 1)
     assert result.targets == [paths.SHELL, paths.ENVIRONMENT, paths.MODPROBE]
+    assert fleet.json("history").host["history"][-1]["what"].endswith("(planned, and not finished)")
     fleet.profile("env: {A: c}\n" + OPTION)
     assert f"Changed: {paths.SHELL}, {paths.ENVIRONMENT}\n" in fleet.pyinfra("-y", status=1).text
 
@@ -290,6 +314,25 @@ def test_groups_that_were_renamed_or_deleted_do_not_stop_a_removal(fleet, host):
     fleet.run("remove", "-y")
 
     assert host.run("id -nG student1") == "student1\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "user", "groups"),
+    [
+        ("usermod -l alice student1", "alice", "student1"),
+        ("userdel student1; useradd -u 2000 -G video student1", "student1", "student1 video"),
+        ("userdel student1; useradd -u 1001 -G video bob", "bob", "bob video"),
+    ],
+    ids=["renamed", "its name taken over", "its id taken over"],
+)
+def test_only_the_account_that_we_added_leaves_a_group(fleet, host, change, user, groups):
+    fleet.profile("users: [student1]")
+    fleet.apply()
+    host.run(change)
+
+    fleet.run("remove", "-y")
+
+    assert host.run(f"id -nG {user}") == groups + "\n"
 
 
 def test_packages_such_as_dkms_stay_while_a_patched_module_could_not_be_taken_out(fleet, packaged_host):

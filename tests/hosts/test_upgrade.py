@@ -98,3 +98,18 @@ def test_an_open_trial_ends_well_after_the_format_was_raised(fleet, old, host, f
         host.run("find /boot /etc -name '*rocmfleet*trial*' -o -name '*rocmfleet-fall*' -o -name custom.cfg")
         == ""
     )
+
+
+def test_a_secret_that_the_first_release_published_is_not_shown_saved_or_brought_back(fleet, old, host):
+    fleet.profile("env: {A: old, HF_TOKEN: hunter2, PYTHONHOME: /usr}\nservices: [ollama]")
+    old.apply()
+    fleet.profile("env: {A: new}\nservices: [ollama]")
+
+    said = (
+        fleet.run("status", "--save=saved", status=3).text
+        + fleet.apply().text
+        + fleet.run("rollback", "-y").text
+    )
+
+    assert "hunter2" not in said + (fleet.root / "saved/ws001.json").read_text()
+    assert fleet.ssh(host, "echo $A$HF_TOKEN$PYTHONHOME") == "old\n"

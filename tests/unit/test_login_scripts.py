@@ -12,7 +12,7 @@ from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.snapshot import Snapshot
 from tests.support import login_scripts
 
-NOTHING_ELSEWHERE = json.dumps({"mentions": {}, "sourced": {}})
+NOTHING_ELSEWHERE = json.dumps({"mentions": {}, "sourced": {}, "opaque": []})
 
 
 def taken_over(scripts):

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rocmfleet.host import parameters, paths, state
+from rocmfleet.host.wire import HostError
 from rocmfleet.plan import bootmenu, planner, readiness
 from rocmfleet.plan.desired import Desired
 from rocmfleet.plan.goals import Rollback
@@ -213,3 +214,11 @@ def test_format_1_owns_the_files_of_its_generation_and_no_others():
 
     assert list(migrated["files"]) == [paths.SHELL, f"{paths.UNITS}/ollama.service.d/{paths.UNIT_DROP_IN}"]
     assert (migrated["variables"], migrated["watched"]) == ("A=\n", ["/etc/profile.d/a.sh"])
+
+
+@pytest.mark.parametrize(
+    "part", [{"joined": [1]}, {"joined": ["x"]}, {"wheels": [1]}, {"rocm_link": {"a": 1}}]
+)
+def test_state_with_a_part_of_the_wrong_shape_is_damaged(part):
+    with pytest.raises(HostError, match="is damaged"):
+        state.parse(json.dumps(state.empty() | part))

@@ -23,6 +23,8 @@ from rocmfleet.report import terminal
 from rocmfleet.report.model import HostReport, report_of
 from rocmfleet.report.text import count, host_list, plain
 
+CUT_SHORT = ("failed", "unreachable")
+
 
 def read_answer() -> str:
     try:
@@ -51,7 +53,7 @@ def closing(reports: Sequence[HostReport], cut_short: Sequence[HostReport]) -> I
     changed = sum(bool(report.changes) for report in reports)
     if changed:
         yield f"Changed {count(changed, 'host')}."
-    elif any(report.state == "failed" for report in reports):
+    elif any(report.state in CUT_SHORT and report.generation is not None for report in reports):
         yield "No change was completed."
     else:
         yield "Nothing was changed."
@@ -89,7 +91,7 @@ def converge(run: Run, goals: Mapping[str, Goal], *, yes: bool, as_json: bool) -
                 return TROUBLE
     reports |= {report.name: report for report in run.visit(change, sessions)}
     final = list(reports.values())
-    cut_short = [report for report in final if report.changes and report.state in ("failed", "unreachable")]
+    cut_short = [report for report in final if report.changes and report.state in CUT_SHORT]
     # Whoever was asked has seen the plan, and needs to see again only where less than that was done.
     shown = final if yes else cut_short
     return output.finish(final, terminal.changes(shown), terminal.remarks(final), closing(final, cut_short))

@@ -56,11 +56,14 @@ class Journal:
     generation: int
     done: set[int] = field(default_factory=set)
     failures: list[tuple[Change, HostError]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def write(self, report: bytes) -> None:
         event = json.loads(report)
         self.generation = event.get("generation", self.generation)
         self.done = self.done.union(event.get("done", ())).difference(event.get("undone", ()))
+        if "warning" in event:
+            self.warnings.append(event["warning"])
         if "failed" in event:
             self.failures.append((self.steps[event["failed"]], HostError(event["message"], event["hint"])))
 

@@ -132,6 +132,7 @@ class Session:
             Finding("error" if isinstance(plan.goal, Apply) else "warning", error.message, error.hint)
             for _, error in journal.failures
         ]
+        troubles += [Finding("warning", text) for text in journal.warnings]
         return replace(after, findings=(*after.findings, *troubles))
 
     def log_in_afresh(self) -> None:

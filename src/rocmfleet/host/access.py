@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import grp
 import os
+import pwd
 
 from rocmfleet.host import files
 from rocmfleet.host import state as store
@@ -31,15 +32,39 @@ def find_group(name: str, gid: int | None) -> grp.struct_group | None:
     return None
 
 
+def find_member(name: str, uid: int | None, group: grp.struct_group) -> str:
+    """What the account that we added to a group is called now; empty if it is no longer in there.
+
+    A new account may have taken over the name or the id. A renamed one keeps its home and its own group.
+    """
+    for member in group.gr_mem:
+        with contextlib.suppress(KeyError):
+            account = pwd.getpwnam(member)
+            former_names = (os.path.basename(account.pw_dir), *own_group_name(account))
+            if (member == name and uid is None) or (
+                account.pw_uid == uid and name in (member, *former_names)
+            ):
+                return member
+    return ""
+
+
+def own_group_name(account: pwd.struct_passwd) -> list[str]:
+    group = find_group("", account.pw_gid)
+    return [group.gr_name] if group else []
+
+
 def leave(state: State, name: str, group: str) -> None:
     """Take a user out of a group that we put them in. It is as good if either has gone since."""
     for entry in [entry for entry in state["joined"] if entry.split(":")[:2] == [name, group]]:
-        gid = int(entry.split(":")[2]) if entry.count(":") == 2 else None
+        uid, gid = [int(number) for number in entry.split(":")[2:]] or (None, None)
         found = find_group(group, gid)
         if found:
-            refusal = attempt("gpasswd", "--delete", name, found.gr_name).errors
-            if name in grp.getgrnam(found.gr_name).gr_mem:
-                raise HostError(f"{name} could not be taken out of {found.gr_name}: {refusal.strip()}")
+            member = find_member(name, uid, found)
+            # gpasswd writes two files, so one that was cut off may have left the name in /etc/gshadow alone.
+            if member or name not in found.gr_mem:
+                refusal = attempt("gpasswd", "--delete", member or name, found.gr_name).errors
+                if member in grp.getgrnam(found.gr_name).gr_mem:
+                    raise HostError(f"{member} could not be taken out of {found.gr_name}: {refusal.strip()}")
         store.forget(state, "joined", entry)
 
 
@@ -48,7 +73,9 @@ def membership(state: State, name: str, group: str, member: bool) -> None:
     # gpasswd overwrites the administrator's last backups; `remove` promises /etc as it was found.
     backups = {path: read_bytes(path) for path in ("/etc/group-", "/etc/gshadow-")}
     if member:
-        store.record(state, "joined", f"{name}:{group}:{grp.getgrnam(group).gr_gid}")
+        store.record(
+            state, "joined", f"{name}:{group}:{pwd.getpwnam(name).pw_uid}:{grp.getgrnam(group).gr_gid}"
+        )
         run("gpasswd", "--add", name, group)
     else:
         leave(state, name, group)

@@ -14,28 +14,26 @@ from rocmfleet.host.wire import SEARCH_PATH
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterator
+    from typing import Any, Iterator
 
 LOGIN_SECONDS = 30
 # Above what execve takes with the usual stack limit, so that no real environment is cut short.
 KEPT_OUTPUT = 4 << 20
 
 
-def environment(user: pwd.struct_passwd) -> dict[str, str] | None:
-    """What the user gets through PAM and a login shell, as at a console; None if that login fails."""
+def log_in(user: pwd.struct_passwd, arguments: list[str], typed: str = "") -> dict[str, Any]:
+    """Start the user's login shell through PAM, as at a console."""
     shell = []
     if user.pw_shell.endswith(("nologin", "false")):
         shell = ["--shell", which("bash") or "/bin/sh"]
+    command = [which("su") or "su", "--login", *shell, user.pw_name, *arguments]
+    return processes.run_as(pwd.getpwuid(0), dict(os.environ), command, LOGIN_SECONDS, typed, KEPT_OUTPUT)
+
+
+def environment(user: pwd.struct_passwd) -> dict[str, str] | None:
+    """The variables that a login of the user gets; None if it fails."""
     marker = os.urandom(8).hex()  # Start-up files may print anything before it.
-    command = [
-        which("su") or "su",
-        "--login",
-        *shell,
-        user.pw_name,
-        "-c",
-        f"printf {marker}; /usr/bin/env -0",
-    ]
-    outcome = processes.run_as(pwd.getpwuid(0), dict(os.environ), command, LOGIN_SECONDS, kept=KEPT_OUTPUT)
+    outcome = log_in(user, ["-c", f"printf {marker}; /usr/bin/env -0"])
     _, reached, listing = outcome["output"].partition(marker)
     if not reached or outcome["status"] != 0:
         return None
@@ -44,8 +42,9 @@ def environment(user: pwd.struct_passwd) -> dict[str, str] | None:
 
 
 def shell_works() -> bool:
-    """Whether a login shell gets through PAM and the system's start-up files, and can run a program."""
-    return environment(accounts.nobody()) is not None
+    """Whether an interactive login gets through the system's start-up files, and can run a program."""
+    outcome = log_in(accounts.nobody(), ["--", "-i"], "/usr/bin/env printf 'logged%sin' -\n")
+    return "logged-in" in outcome["output"]
 
 
 @contextlib.contextmanager

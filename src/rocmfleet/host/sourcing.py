@@ -11,6 +11,7 @@ import os
 import re
 
 from rocmfleet.host import paths
+from rocmfleet.host.commands import attempt
 from rocmfleet.host.configuration import GPU_PREFIXES, login_scripts
 from rocmfleet.host.reading import read_shared
 
@@ -24,7 +25,9 @@ OTHER_START_UP_FILES = (
 UNITS = (paths.UNITS + "/*.service", paths.UNITS + "/*.service.d/*.conf")
 PATH_WORD = re.compile(r"(?<![\w$}/.])/[\w.+@*/-]+")
 COMMENT = re.compile(r"(?m)^[ \t]*#.*$|" + re.escape(paths.RETIRED) + ".*$")
-MAX_FILES, MAX_BYTES = 1000, 256 << 10
+SOURCE = re.compile(r"(?m)(?:^|[;&|({]|\b(?:then|do|else))[ \t]*(?:\.|source)[ \t]+(\S+)")
+EVAL = re.compile(r"\beval[ \t]")
+MAX_FILES, MAX_BYTES, MAX_DEPTH = 1000, 256 << 10, 3
 
 
 def code_of(path: str) -> str:
@@ -41,8 +44,34 @@ def paths_in(code: str) -> list[str]:
     return [word for word in PATH_WORD.findall(code) if word.count("*") <= 1 and word.count("/") > 1]
 
 
+def is_packaged(path: str) -> bool:
+    real = os.path.realpath(path)
+    return not (
+        attempt("dpkg-query", "--search", real).status and attempt("rpm", "--query", "--file", real).status
+    )
+
+
+def runs_unknown_code(path: str, depth: int = 0) -> bool:
+    """Whether a hand-made script evaluates text, or sources a file whose path it computes.
+
+    A distribution's own scripts do both, to set a locale or load completions, and set no GPU variable.
+    """
+    code = code_of(path)
+    sourced = [word.rstrip(";)").strip("\"'") for word in SOURCE.findall(code)]
+    if path == "/etc/profile":
+        sourced = [word for word in sourced if word not in ("$i", "/etc/bash.bashrc")]
+    is_literal = [word.startswith("/") and not set(word) & set("$`*?") for word in sourced]
+    if EVAL.search(code) or not all(is_literal):
+        return not is_packaged(path)
+    return any(depth > MAX_DEPTH or runs_unknown_code(word, depth + 1) for word in sourced)
+
+
 def describe(_: str) -> str:
-    """JSON of `mentions`, a file for each GPU word, and `sourced`, a file for each login script it names."""
+    """What stands in the way of moving variables, as JSON.
+
+    `mentions` has a file for each GPU word, `sourced` a file for each login script that it names, and
+    `opaque` the login scripts that run code which cannot be read beforehand.
+    """
     scripts = {os.path.realpath(path): path for path in (*login_scripts(), paths.SHELL)}
     mentions: dict[str, str] = {}
     sourced: dict[str, str] = {}
@@ -63,4 +92,5 @@ def describe(_: str) -> str:
             for word in re.findall(r"[A-Za-z_]\w*", code):
                 if word.startswith(GPU_PREFIXES):
                     mentions.setdefault(word, path)
-    return json.dumps({"mentions": mentions, "sourced": sourced})
+    opaque = [path for path in login_scripts() if path != paths.ENVIRONMENT and runs_unknown_code(path)]
+    return json.dumps({"mentions": mentions, "sourced": sourced, "opaque": opaque})

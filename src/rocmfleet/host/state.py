@@ -21,6 +21,22 @@ if TYPE_CHECKING:
 FORMAT = 2
 # Format 2 added these. One that is missing is blank, so a later key needs no new format.
 ADDED_KEYS = ("files", "variables", "drivers", "residual", "scratch")
+LISTS_OF_TEXT = (
+    "unfinished",
+    "owed",
+    "made",
+    "joined",
+    "wheels",
+    "watched",
+    "drivers",
+    "scratch",
+    "residual",
+)
+REQUIRED_KEYS = {
+    "rocm_link": {"link", "target", "automatic"},
+    "fallback": {"generation", "why"},
+    "trial": {"good", "undo"},
+}
 LOCK_SECONDS = 20
 KEPT_HISTORY = 200
 
@@ -42,7 +58,7 @@ def empty() -> State:
         "drivers": [],  # names of the patched sources that we unpacked
         "scratch": [],  # patterns of the scratch folders that a killed run may have left
         "made": [],  # folders and shared files that did not exist before
-        "joined": [],  # user:group:gid; format 1 has no gid
+        "joined": [],  # user:group:uid:gid; format 1 has no ids
         "granted": [],  # group ids with an ACL on the devices
         "wheels": [],
         "packages": {},  # what we installed -> whether by name, not as a dependency
@@ -55,6 +71,20 @@ def empty() -> State:
         "trial": {},
         "fallback": {},  # {generation, why}: the last trial failed
     }
+
+
+def require_shape(state: State) -> None:
+    """Raise TypeError or KeyError for a part that is not as this program writes it."""
+    for key in LISTS_OF_TEXT:
+        if not all(isinstance(item, str) for item in state[key]):
+            raise TypeError(key)
+    for key, required in REQUIRED_KEYS.items():
+        if state[key] and not required <= set(state[key]):
+            raise KeyError(key)
+    if not all(":" in entry for entry in state["joined"]) or not all(
+        "what" in one for one in state["history"]
+    ):
+        raise TypeError("joined or history")
 
 
 def parse(text: str | None) -> State:
@@ -80,6 +110,7 @@ def parse(text: str | None) -> State:
         if stored["current"] and str(stored["current"]) not in stored["generations"]:
             raise KeyError("current")
         state.update(stored)
+        require_shape(state)
         if state["format"] == 1:
             migration.from_format_1(state)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -130,9 +161,12 @@ def scratch(state: State, parent: str) -> Iterator[str]:
     files.require_trusted(parent)
     folder = files.scratch_name(parent)
     record(state, "scratch", folder)
-    with files.scratch(folder):
-        yield folder
-    forget(state, "scratch", folder)
+    try:
+        with files.scratch(folder):
+            yield folder
+    finally:
+        if not os.path.lexists(folder):
+            forget(state, "scratch", folder)
 
 
 def log(state: State, who: str, what: str) -> None:

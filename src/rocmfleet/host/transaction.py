@@ -24,6 +24,8 @@ FOLLOW_UPS = {
     "daemon-reload": ("systemctl", "daemon-reload"),
     "update-grub": ("update-grub",),
 }
+# The history is written before the steps run, and has this until the last of them has ended.
+UNFINISHED = " (planned, and not finished)"
 
 
 class LockoutError(HostError):
@@ -103,7 +105,7 @@ class Transaction:
         if order["summary"]:
             state["fallback"] = {}
             state["rollout"] = order["rollout"]
-            store.log(state, order["who"], order["summary"])
+            store.log(state, order["who"], order["summary"] + UNFINISHED)
         for step in order["steps"]:
             if state["trial"] and step.get("undo"):
                 state["trial"]["undo"].setdefault(step["do"] + " " + step["target"], step["undo"])
@@ -160,6 +162,9 @@ class Transaction:
                 raise LockoutError("With this change, a login shell no longer starts.")
             for step in steps:  # That login never worked here, so it shows nothing.
                 self.attempt(step)
+            tell(
+                warning="A login shell fails for `nobody` with or without this change, so only SSH was tried."
+            )
         problem = try_login()
         if problem:
             self.undo(steps)
@@ -199,6 +204,8 @@ class Transaction:
                 generations.forget(self.state)
             tidy(self.state)
             self.state["unfinished"] = []
+            if self.order["summary"]:
+                self.state["history"][-1]["what"] = self.order["summary"]
 
 
 def converge(order: dict[str, Any]) -> dict[str, str]:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import stat
 
+from rocmfleet.host import files
 from rocmfleet.host.reading import untrusted_part
 from rocmfleet.host.wire import HostError
 
@@ -63,3 +64,16 @@ def subfolders(path: str) -> list[str]:
             return sorted(entry.name for entry in listing if entry.is_dir(follow_symlinks=False))
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def same_content(one: str, its_folder: int, other: str, other_folder: int) -> bool:
+    """Whether two entries of open folders are regular files with the same bytes."""
+    if (kind_of(one, its_folder), kind_of(other, other_folder)) != ("file", "file"):
+        return False
+    if os.lstat(one, dir_fd=its_folder).st_size != os.lstat(other, dir_fd=other_folder).st_size:
+        return False
+    digests = set()
+    for name, folder in ((one, its_folder), (other, other_folder)):
+        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+            digests.add(files.digest(file))
+    return len(digests) == 1

@@ -19,7 +19,7 @@ from rocmfleet.host import state as store
 from rocmfleet.host.children import in_child
 from rocmfleet.host.reading import link
 from rocmfleet.host.runtime import libraries
-from rocmfleet.host.user_folders import kind_of, opened, subfolders
+from rocmfleet.host.user_folders import kind_of, opened, same_content, subfolders
 from rocmfleet.host.wire import HostError
 
 TYPE_CHECKING = False
@@ -74,9 +74,20 @@ class Bundle:
         return os.readlink(name, dir_fd=self.folder) if kind_of(name, self.folder) == "link" else ""
 
     def our_links(self) -> list[str]:
-        """Format 1 of the state went with links straight to the runtime, which are as good."""
+        """The names under which a patched library stands in for the wheel's own.
+
+        Format 1 of the state went with links straight to the runtime, which are as good. A copy of the
+        environment that followed links has a patched library itself in place of our link.
+        """
         prefixes = (f"../{SET_ASIDE}/", paths.RUNTIME + "/")
-        return [name for name in sorted(os.listdir(self.folder)) if self.target_of(name).startswith(prefixes)]
+        names = sorted(os.listdir(self.folder))
+        linked = [name for name in names if self.target_of(name).startswith(prefixes)]
+        if kind_of(SET_ASIDE, self.package) == "folder":
+            with opened(self.aside_path) as aside:
+                for copy in filter(is_copy, os.listdir(aside)):
+                    twins = (name for name in names if stem(name) == stem(copy) and name not in linked)
+                    linked += [name for name in twins if same_content(name, self.folder, copy, aside)]
+        return linked
 
     def is_current(self, name: str, library: str) -> bool:
         if self.target_of(name) == f"../{SET_ASIDE}/{copy_name(library)}":
@@ -110,6 +121,7 @@ class Bundle:
 
     def replace(self, name: str, library: str, aside: int) -> None:
         """The original is linked aside first and replaced in one rename, so the name is never missing."""
+        is_ours = name in self.our_links()
         unlink(STAGED, aside)
         created = os.open(STAGED, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o755, dir_fd=aside)
         with open(created, "wb") as copy, open(library, "rb") as source:
@@ -117,8 +129,11 @@ class Bundle:
             copy.flush()
             os.fsync(created)
         os.rename(STAGED, copy_name(library), src_dir_fd=aside, dst_dir_fd=aside)
-        if name not in self.our_links():
-            unlink(name, aside)  # A reinstall has brought a newer original.
+        if not is_ours:
+            # A reinstall has brought a newer original. An older one that differs may be the only one.
+            if kind_of(name, aside) == "file" and not same_content(name, self.folder, name, aside):
+                os.rename(name, f"{name}.earlier-{os.urandom(4).hex()}", src_dir_fd=aside, dst_dir_fd=aside)
+            unlink(name, aside)
             os.link(name, name, src_dir_fd=self.folder, dst_dir_fd=aside, follow_symlinks=False)
         os.symlink(f"../{SET_ASIDE}/{copy_name(library)}", STAGED, dir_fd=aside)
         os.rename(STAGED, name, src_dir_fd=aside, dst_dir_fd=self.folder)
@@ -142,16 +157,19 @@ class Bundle:
             raise HostError(f"The original of {self.path}/{name} is gone.", "Reinstall PyTorch there.")
 
     def tidy(self, aside: int) -> None:
-        """Delete our copies that no link leads to, and the originals that a reinstall has superseded."""
-        linked = self.our_links()
-        in_use = {os.path.basename(self.target_of(name)) for name in linked}
+        """Delete our copies that no link leads to, and the originals that a reinstall has brought back."""
+        in_use = {os.path.basename(self.target_of(name)) for name in self.our_links()}
         for name in os.listdir(aside):
-            is_copy = paths.WHEEL_COPY in name and os.lstat(name, dir_fd=aside).st_uid == 0
-            superseded = ".so" in name and name not in linked and kind_of(name, self.folder)
-            if ((is_copy and name not in in_use) or superseded) and kind_of(name, aside) != "folder":
+            is_spare_copy = is_copy(name) and name not in in_use and kind_of(name, aside) == "file"
+            if is_spare_copy or same_content(name, self.folder, name, aside):
                 unlink(name, aside)
         if not os.listdir(aside):
             os.rmdir(SET_ASIDE, dir_fd=self.package)
+
+
+def is_copy(name: str) -> bool:
+    runtime = name.rpartition(paths.WHEEL_COPY)[2]
+    return ".so" in name and len(runtime) == 16 and not runtime.strip("0123456789abcdef")
 
 
 def unlink(name: str, folder: int) -> None:
@@ -230,12 +248,18 @@ def search_near(environment: str) -> list[str]:
 
 
 def locate(environment: str) -> str:
-    """The `places` where an environment that we changed is now: where it was, or else near there."""
+    """The `places` where an environment that we changed is now: where it was, or else near there.
+
+    One that is where it was, but with no link of ours left, is `unlinked` too.
+    """
 
     def look() -> dict[str, list[str]]:
         with contextlib.suppress(HostError):
             if bundles(environment):
-                return {"places": [environment]}
+                return {
+                    "places": [environment],
+                    "unlinked": [] if has_our_links(environment) else [environment],
+                }
         return {"places": search_near(environment)}
 
     return answer(environment, look)

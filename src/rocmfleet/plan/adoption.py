@@ -1,9 +1,9 @@
 """Other people's files: retiring the lines that a profile has taken over, and reporting the rest."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from posixpath import basename
+from posixpath import basename, dirname
 
 from rocmfleet.host import parameters, paths
 from rocmfleet.host.edits import retirement_mark
@@ -68,8 +68,8 @@ def plan_file(draft: Draft, path: str, verdicts: Sequence[Verdict]) -> bool:
 class Adoption:
     """Decides about each foreign line. A line that is retired stays so while its file is adopted."""
 
-    def __init__(self, draft: Draft, desired: Desired) -> None:
-        self.draft, self.desired = draft, desired
+    def __init__(self, draft: Draft, desired: Desired, harmful_lines: Collection[str]) -> None:
+        self.draft, self.desired, self.harmful_lines = draft, desired, harmful_lines
         generation = draft.snapshot.generation
         self.adopted = set(map(self.first_name, desired.adopt))
         recorded = [
@@ -77,13 +77,28 @@ class Adoption:
             *(generation["desired"].get("adopt", ()) if generation else ()),
         ]
         self.recorded = set(map(self.first_name, recorded))
+        self.gone = self.recorded - {*draft.snapshot.each("modprobe"), *draft.snapshot.each("variables")}
 
     def first_name(self, path: str) -> str:
         return self.draft.snapshot["alias " + path] or path
 
-    def stays_retired(self, path: str) -> bool:
-        """Whether a file's marks are left alone: a copy of a file that we edited is not ours to restore."""
-        return self.first_name(path) not in self.recorded
+    def stays_retired(self, line: Line | VariableLine) -> bool:
+        """Whether a retired line stays so, although the profile does not adopt its file.
+
+        Our marks in a file that we never edited are in a copy, which is not ours to change. If a file
+        that we did edit is gone, they are taken to be in that file, under a new name.
+        """
+        if line.where in self.harmful_lines:
+            return True
+        if self.first_name(line.path) in self.recorded:
+            return False
+        renamed = {path for path in self.gone if dirname(path) == dirname(line.path)}
+        if not renamed and self.draft.going_back:
+            self.draft.warn(
+                f"{line.path} has lines marked as retired, and the host has no record that we did that.",
+                "They stay as they are. Take the marks out if you want them back.",
+            )
+        return not renamed or bool(renamed & self.adopted)
 
     def retires_option(self, line: Line) -> bool:
         if line.blocks_driver:
@@ -93,12 +108,12 @@ class Adoption:
         else:
             is_plain = line.retired or (line.sets_gpu_options and not line.obstacle)
             wanted = self.first_name(line.path) in self.adopted and is_plain
-        return wanted or (line.retired and self.stays_retired(line.path))
+        return wanted or (line.retired and self.stays_retired(line))
 
     def retires_variable(self, line: VariableLine) -> bool:
         if line.path in self.adopted:
             return line.retired or not line.obstacle
-        return line.retired and self.stays_retired(line.path)
+        return line.retired and self.stays_retired(line)
 
     def plan_options(self) -> list[Line]:
         snapshot, unchanged = self.draft.snapshot, set()
@@ -148,7 +163,12 @@ class Adoption:
                 )
             elif line.path != paths.ENVIRONMENT:
                 self.draft.note(
-                    f"{line.name} reached login shells only; SSH commands and cron now get it too."
+                    f"{line.name} reached only the login shells that read {line.path}. "
+                    "Every login now gets it, and so do SSH commands and cron."
+                )
+            else:
+                self.draft.note(
+                    f"{line.name} now also reaches login shells that skip PAM, as under `sudo -i`."
                 )
 
     def tell_of_staying(self, remaining: Remaining) -> None:
@@ -164,8 +184,9 @@ class Adoption:
                 self.draft.note(f"{where} stays as it is: {obstacle}.")
 
 
-def plan(draft: Draft, desired: Desired) -> Remaining:
-    adoption, planned = Adoption(draft, desired), len(draft.changes)
+def plan(draft: Draft, desired: Desired, harmful_lines: Collection[str]) -> Remaining:
+    """Plan the edits of foreign files. `harmful_lines` says where a retired line must not come back."""
+    adoption, planned = Adoption(draft, desired, harmful_lines), len(draft.changes)
     remaining = Remaining(adoption.plan_options(), adoption.plan_variables())
     # It is news when a file is adopted or edited, and not on each run after that.
     if len(draft.changes) > planned or not adoption.adopted <= adoption.recorded:

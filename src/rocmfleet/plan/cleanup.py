@@ -16,6 +16,8 @@ def plan(draft: Draft, generation: Mapping[str, Any], *, forgetting: bool) -> No
     snapshot, state = draft.snapshot, draft.snapshot.state
     trees = {("runtime", name): f"{paths.RUNTIMES}/{name}" for name in snapshot["recorded-runtimes"].split()}
     trees |= {("driver", name): f"/usr/src/{paths.DKMS_NAME}-{name}" for name in state["drivers"]}
+    for folder in state["scratch"]:
+        draft.changes.append(Change(folder, "delete", " a run that was cut off left it\n"))
     if not trees:
         return
     after = {**generations.record_of(state), "trial": state["trial"]}

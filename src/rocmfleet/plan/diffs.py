@@ -4,12 +4,11 @@ import difflib
 import re
 from collections.abc import Collection
 
-from rocmfleet.profile.secrets import may_be_secret
+from rocmfleet.profile.secrets import HIDDEN, may_be_secret, without_secrets
 
 SETTING = re.compile(r"""[ \t]*(?:export[ \t]+|Environment="?|options[ \t]+\w+[ \t]+)?([A-Za-z_]\w*)=""")
 # The last line of a key in base64 also looks like an assignment.
 SHOWABLE_NAME = re.compile(r"[ \t]*(?:export[ \t]+)?[A-Z][A-Z0-9_]{0,40}=(?=[^=])")
-HIDDEN = "(not shown)"
 
 
 def action_for(before: str | None, after: str | None) -> str:
@@ -42,4 +41,4 @@ def unified(path: str, before: str | None, after: str | None, context: int = 3) 
     old_name, new_name = ("/dev/null" if text is None else path for text in (before, after))
     old, new = (text.removesuffix("\n").split("\n") if text else [] for text in (before, after))
     lines = difflib.unified_diff(old, new, old_name, new_name, n=context, lineterm="")
-    return "".join(line + "\n" for line in lines)
+    return without_secrets("".join(line + "\n" for line in lines))

@@ -130,6 +130,9 @@ class Reading:
             self.leave_out(line.where, setting, harm.message, without_risk_advice(harm))
             if self.host.in_scope(self.catalogue["gfx-override"].applies):
                 self.fixes.add("gfx-override")
+                self.draft.note(
+                    "The profile has the fix `gfx-override` in its place, which chooses a safe value."
+                )
             return
         self.settings[setting.name] = setting
         if harm:

@@ -83,6 +83,11 @@ def plan_pam(draft: Draft, desired: Desired, remaining: Remaining) -> None:
     text, written = draft.snapshot["variables " + paths.ENVIRONMENT], draft.snapshot.state["variables"]
     lines, wanted = text.split("\n"), render.pam(variables)
     if not (wanted or written):
+        if any(map(blocks.is_marker, lines)):
+            draft.warn(
+                f"{paths.ENVIRONMENT} has our markers, but the host has no record that the block is ours.",
+                "It is left as it is. Delete it if it is not needed.",
+            )
         return
     ours = blocks.our_variables(lines, written + (wanted or ""))
     inside = blocks.between_markers(lines)

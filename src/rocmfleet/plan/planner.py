@@ -97,13 +97,13 @@ def plan_packages(draft: Draft, desired: Desired, profile: Profile | None) -> bo
     return new_driver
 
 
-def converge(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
+def converge(draft: Draft, goal: Goal, desired: Desired, key: str, harmful_lines: set[str]) -> Plan:
     """The order is such that a host cut off after any step still boots."""
     profile = goal.profile if isinstance(goal, Apply) else None
     new_driver = plan_packages(draft, desired, profile)
     rocm = desired.rocm or draft.snapshot.rocm
     new_runtime = runtime.plan(draft, desired, rocm.version if rocm else "", offered=profile is not None)
-    remaining = adoption.plan(draft, desired)
+    remaining = adoption.plan(draft, desired, harmful_lines)
     environment.plan(draft, desired, remaining, accepted_risks(goal, draft.snapshot))
     wheels.plan_links(draft, desired, switching=new_runtime)
     boot.plan_options(draft, desired, new_driver=new_driver)
@@ -164,7 +164,7 @@ def with_record(plan: Plan) -> Plan:
 
 def plan(goal: Goal, snapshot: Snapshot) -> Plan:
     draft, state = Draft(snapshot, going_back=not isinstance(goal, Apply)), snapshot.state
-    desired, key = Desired(), ""
+    desired, key, harmful_lines = Desired(), "", set[str]()
     if isinstance(goal, Apply):
         desired = desire(draft, goal.profile, goal.catalogue)
         key = digest([goal.profile.digest, desired.data])[:24]
@@ -173,7 +173,7 @@ def plan(goal: Goal, snapshot: Snapshot) -> Plan:
             draft.refuse(message, "Change the profile, or give --retry.", "rolled-back")
     elif isinstance(goal, Rollback):
         goal = replace(goal, to=rollback.earlier_generation(draft, goal))
-        desired = rollback.desired_for(draft, goal)
+        desired, harmful_lines = rollback.review(draft, goal)
     if state["fallback"] and draft.held != "rolled-back":
         draft.note(
             "The trial boot of generation {generation} failed, and the host went back: {why}.".format(
@@ -187,4 +187,4 @@ def plan(goal: Goal, snapshot: Snapshot) -> Plan:
         )
     if draft.held or draft.questions:
         return without_steps(draft, goal, desired, key)
-    return converge(draft, goal, desired, key)
+    return converge(draft, goal, desired, key, harmful_lines)

@@ -1,12 +1,13 @@
 """A snapshot as it may be saved: it plans alike, and holds nothing private of other people's files."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 from rocmfleet.host import paths
-from rocmfleet.plan import diffs, foreign, ownership, variables
+from rocmfleet.plan import foreign, ownership, variables
 from rocmfleet.plan.snapshot import Snapshot
-from rocmfleet.profile.secrets import may_be_secret
+from rocmfleet.profile.secrets import HIDDEN, is_secret, may_be_secret, without_secrets
 
 COMMAND_LINES = ("cmdline", "grub-menu", "grubby", "grubenv", "bls-grubenv")
 
@@ -43,34 +44,48 @@ def without_secret_arguments(text: str) -> str:
     for line in text.split("\n"):
         pairs = (word.partition("=") for word in line.split(" "))
         words = (
-            name + equals + (diffs.HIDDEN if value and may_be_secret(name + equals + value) else value)
+            name + equals + (HIDDEN if value and may_be_secret(name + equals + value) else value)
             for name, equals, value in pairs
         )
         lines.append(" ".join(words))
     return "\n".join(lines)
 
 
-def state_outline(snapshot: Snapshot) -> str:
+def hiding_secrets(node: Any, spared: Collection[str], key: str = "") -> Any:
+    """Stored generations may hold secrets, which the first release let into a profile."""
+    if isinstance(node, dict):
+        return {name: hiding_secrets(value, spared, name) for name, value in node.items()}
+    if not isinstance(node, str):
+        return node
+    # A `key` is a generation's checksum or a repository's public one.
+    if key not in ("key", *spared) and key.isidentifier() and is_secret(key, node):
+        return HIDDEN
+    return without_secrets(node, spared)
+
+
+def state_outline(snapshot: Snapshot, spared: Collection[str]) -> str:
     """A trial's undo steps hold whole files as they were found, and no plan reads them."""
     stored = json.loads(snapshot["state"])
     stored["images"] = {kernel: image_outline(held, snapshot) for kernel, held in stored["images"].items()}
     if stored["trial"]:
         stored["trial"] |= {"undo": {}, "arguments": []}
-    return json.dumps(stored)
+    return json.dumps(hiding_secrets(stored, spared))
 
 
 def for_saving(snapshot: Snapshot) -> dict[str, str]:
     facts = dict(snapshot.facts)
+    # What the host's profile publishes on purpose stays, or a plan from the snapshot would show a change.
+    spared = snapshot.generation["profile"].get("accept_risk", ()) if snapshot.generation else ()
     for path in snapshot.each("variables"):
-        facts["variables " + path] = variables.outline(snapshot, path)
+        facts["variables " + path] = without_secrets(variables.outline(snapshot, path), spared)
     for path, text in snapshot.each("modprobe").items():
         facts["modprobe " + path] = modprobe_outline(path, text)
     for path in snapshot.each("file"):
-        facts["file " + path] = ownership.showable(snapshot, path) or ""
+        facts["file " + path] = without_secrets(ownership.showable(snapshot, path) or "", spared)
     for kernel, answer in snapshot.each("image").items():
         facts["image " + kernel] = json.dumps(image_outline(json.loads(answer), snapshot))
     for key in facts.keys() & COMMAND_LINES:
         facts[key] = without_secret_arguments(facts[key])
     if "state" in facts:
-        facts["state"] = state_outline(snapshot)
+        facts["state"] = state_outline(snapshot, spared)
     return facts

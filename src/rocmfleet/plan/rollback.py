@@ -1,18 +1,19 @@
 """Going back to a kept generation, less whatever would harm the hardware that the host has now."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from rocmfleet.fixes.fix import Fix, Setting, options_of, settings_of
 from rocmfleet.hardware import targets
 from rocmfleet.hardware.gpus import UNKNOWN, Gpu
-from rocmfleet.plan import devices, overrides
+from rocmfleet.plan import devices, foreign, overrides, variables
 from rocmfleet.plan.desired import Desired
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.goals import Rollback
 from rocmfleet.plan.judgement import Judge, Situation
-from rocmfleet.profile.values import is_search_path
+from rocmfleet.profile.secrets import is_secret
+from rocmfleet.profile.values import is_search_path, variable_problem
 
 TUNED_FOR = "ROCFORGE_OFFLOAD_ARCH"
 
@@ -57,16 +58,40 @@ class Reviewer:
     def leave_out(self, what: object, why: str) -> None:
         self.draft.warn(f"{what} is left out of that generation. {why}", "Apply a profile for this host.")
 
-    def is_harmless(self, setting: Setting, gpus: list[Gpu], env: Mapping[str, str]) -> bool:
+    def harm_of(self, setting: Setting, gpus: list[Gpu], env: Mapping[str, str]) -> str:
+        """Why a profile with this setting would be refused here; empty if it would not."""
         snapshot = self.draft.snapshot
         verdict = Draft(snapshot)
         kernel = snapshot.next_kernel.version if snapshot.next_kernel else snapshot.running
         host = Situation(gpus, self.rocm, kernel, self.driver)
         Judge(verdict, host, self.catalogue, self.accepted).setting(setting, env)
-        for finding in verdict.findings:
-            if finding.level == "error":
-                self.leave_out(setting, finding.message)
-        return not verdict.held
+        return next((finding.message for finding in verdict.findings if finding.level == "error"), "")
+
+    def is_harmless(self, setting: Setting, gpus: list[Gpu], env: Mapping[str, str]) -> bool:
+        if harm := self.harm_of(setting, gpus, env):
+            self.leave_out(setting, harm)
+        return not harm
+
+    def harmful_retired_lines(self, desired: Desired) -> set[str]:
+        """Where the hand-made lines are that this generation would bring back, and that would do harm."""
+        snapshot, visible = self.draft.snapshot, devices.visible(self.gpus, desired.env) or self.gpus
+        returning = [
+            (line.path, line.where, Setting("env", line.name, line.value))
+            for line in variables.read(snapshot)
+            if line.retired and line.value is not None and line.name not in desired.env
+        ]
+        returning += [
+            (line.path, line.where, Setting("option", name, value))
+            for line in foreign.modprobe_lines(snapshot)
+            for name, value in line.options.items()
+            if line.retired and name not in desired.options
+        ]
+        harmful = set()
+        for path, where, setting in returning:
+            if path not in desired.adopt and (harm := self.harm_of(setting, visible, desired.env)):
+                self.draft.warn(f"{where} stays commented out. {harm}", "Delete that line.")
+                harmful.add(where)
+        return harmful
 
     def without_stale_tuning(self, env: dict[str, str], visible: list[Gpu]) -> dict[str, str]:
         present = {overrides.effective_target(gpu, env, self.rocm) for gpu in visible}
@@ -99,22 +124,36 @@ class Reviewer:
         )
 
 
-def desired_for(draft: Draft, goal: Rollback) -> Desired:
-    """What the generation `goal.to` makes of this host. A way back needs no GPU, and then none is judged."""
-    if not goal.to:
-        return Desired()
-    generation = draft.snapshot.state["generations"][str(goal.to)]
-    stored, profile = Desired.from_data(generation["desired"]), generation["profile"]
-    if goal.as_stored:
-        return stored
-    reviewer = Reviewer(draft, stored, profile, goal.catalogue)
+def without_refused_values(reviewer: Reviewer, stored: Desired, accepted: Collection[str]) -> Desired:
+    """Leave out what an earlier release let into a profile, and `check` no longer would."""
+    env, prepend = dict(stored.env), dict(stored.prepend)
+    for name, value in stored.env.items():
+        if is_secret(name, value) and name not in accepted:
+            reviewer.leave_out(name, "It looks like a secret, and every user of the host could read it.")
+        elif problem := variable_problem(name, value):
+            reviewer.leave_out(name, f"It {problem[0]}.")
+        else:
+            continue
+        del env[name]
     for name in (name for name in stored.prepend if not is_search_path(name)):
         reviewer.leave_out(name, "It is not a search path.")
-    stored = replace(
-        stored, prepend={name: one for name, one in stored.prepend.items() if is_search_path(name)}
-    )
+        del prepend[name]
+    return replace(stored, env=env, prepend=prepend)
+
+
+def review(draft: Draft, goal: Rollback) -> tuple[Desired, set[str]]:
+    """What the generation `goal.to` makes of this host, and where retired lines must not come back.
+
+    A way back needs no GPU, and with none that can be named, nothing is judged against one.
+    """
+    generation = draft.snapshot.state["generations"][str(goal.to)] if goal.to else {}
+    stored, profile = Desired.from_data(generation.get("desired", {})), generation.get("profile", {})
+    if goal.as_stored:
+        return stored, set()
+    reviewer = Reviewer(draft, stored, profile, goal.catalogue)
+    stored = without_refused_values(reviewer, stored, profile.get("accept_risk", ()))
     if not reviewer.gpus:
-        return stored
-    return reviewer.review(
-        stored, [goal.catalogue[one] for one in profile.get("fixes", ()) if one in goal.catalogue]
-    )
+        return stored, set()
+    fixes = [goal.catalogue[name] for name in profile.get("fixes", ()) if name in goal.catalogue]
+    desired = reviewer.review(stored, fixes)
+    return desired, reviewer.harmful_retired_lines(desired)

@@ -30,7 +30,7 @@ def plan_prefix(draft: Draft, runtime: Runtime, *, offered: bool) -> bool:
     install = step("runtime.install", name=runtime.name, sha256=runtime.sha256, space=space)
     diff = f"+sha256 {runtime.sha256}\n"
     if condition != "absent":
-        diff += f" it was {condition}; whatever is replaced is kept in {paths.ORIGINALS}\n"
+        diff += f" somebody has {condition}; whatever is replaced is kept in {paths.ORIGINALS}\n"
     draft.changes.append(Change(prefix, "upload", diff, install, first=True))
     return True
 
@@ -53,7 +53,7 @@ def plan(draft: Draft, desired: Desired, rocm: str, *, offered: bool) -> bool:
         draft.warn(
             f"{paths.RUNTIME} holds files that are not of its archive: {added}.", "Move them out of it."
         )
-    if (active != name or uploading) and draft.can_write(paths.RUNTIME, deleting=not name):
+    if active != name and draft.can_write(paths.RUNTIME, deleting=not name):
         if name:
             # It may need libraries that only arrive with this change's packages.
             early = not any(change.target == "packages" for change in draft.changes)
@@ -69,5 +69,7 @@ def plan(draft: Draft, desired: Desired, rocm: str, *, offered: bool) -> bool:
         draft.changes.append(Change(paths.RUNTIME, "link" if name else "delete", diff, do, undo, login=True))
     draft.own(paths.LINKER, render.linker(desired), "ldconfig", login=True)
     draft.own(paths.LINKER_FIRST, render.linker_first(desired), "ldconfig", login=True)
-    draft.follow_up("ldconfig", stale=bool(runtime) and not snapshot["runtime-cached"], login=True)
+    draft.follow_up(
+        "ldconfig", stale=bool(runtime) and (uploading or not snapshot["runtime-cached"]), login=True
+    )
     return active != name

@@ -77,7 +77,7 @@ def value_obstacle(raw: str, name: str, value: str | None) -> str:
     if "\ufffd" in raw:
         return "it is not UTF-8"
     if value is None:
-        return "it is more than one variable with a literal value"
+        return "it is not just one variable that is set to a literal value"
     if not name.startswith(GPU_PREFIXES):
         return f"{name} is not one of ROCm's own variables"
     # A malformed override stops ROCm from starting, so that line may go although no profile can say it.
@@ -147,6 +147,16 @@ def touches(word: str, name: str) -> bool:
     return word == name or (word.endswith("_") and name.startswith(word))
 
 
+def may_run_later(script: str, other: str) -> bool:
+    """Whether `script` may be read after another file. The order of /etc/profile.d depends on the locale."""
+    if script == other:
+        return False
+    if not other.startswith("/etc/profile.d/") or script == "/etc/profile":
+        return True
+    collated = [re.sub(r"[^a-z0-9]", "", path.lower()) for path in (script, other)]
+    return script.startswith("/etc/profile.d/") and (script > other or collated[0] >= collated[1])
+
+
 def judge(draft: Draft, candidates: Collection[str] | None, decided: Collection[str]) -> list[VariableLine]:
     """Every line, with the obstacles that other lines and files put in its way.
 
@@ -167,13 +177,16 @@ def judge(draft: Draft, candidates: Collection[str] | None, decided: Collection[
                 return f"{where}, which stays, also uses {line.name}"
         if len(values[line.name]) > 1 and line.name not in decided:
             return f"another line gives {line.name} another value"
-        elsewhere = json.loads(draft.ask("sourcing") or '{"mentions": {}, "sourced": {}}')
+        elsewhere = json.loads(draft.ask("sourcing") or '{"mentions": {}, "sourced": {}, "opaque": []}')
         for word, path in elsewhere["mentions"].items():
             if touches(word, line.name):
                 return f"{path} also uses {line.name}"
         for other in live:
             if other.name == line.name and other.path in elsewhere["sourced"]:
                 return f"{elsewhere['sourced'][other.path]} reads {other.path} too"
+        for path in elsewhere["opaque"]:
+            if may_run_later(path, line.path):
+                return f"{path} may run later, and runs code that cannot be read beforehand"
         return ""
 
     judged = []

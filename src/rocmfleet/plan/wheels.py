@@ -19,7 +19,9 @@ def plan_restores(draft: Draft, desired: Desired) -> None:
         answer = json.loads(draft.ask("wheel-places " + path) or '{"places": []}')
         places = [one for one in answer.get("places", ()) if one == path or one not in (*wanted, *recorded)]
         diff = "".join(f" PyTorch in {place} gets its own runtime back\n" for place in places)
-        if not places and not draft.questions:
+        if answer.get("unlinked"):
+            diff = " no link of ours is left there, so it is only forgotten\n"
+        elif not places and not draft.questions:
             diff = " it is forgotten\n"
             trouble = (
                 answer["trouble"][0] if "trouble" in answer else f"{path} is no longer a PyTorch of ours."

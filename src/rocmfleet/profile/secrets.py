@@ -1,7 +1,12 @@
 """Telling a secret from a setting. Every user of a host can read what a profile puts there."""
 
 import re
+from collections.abc import Collection
 
+HIDDEN = "(not shown)"
+# A line of one of our files, or of a diff of one.
+ASSIGNMENT = re.compile(r"""(?m)^([-+ ]?(?:export |Environment=")?([A-Za-z_]\w*)=)(.*)$""")
+LOGIN_IN_ADDRESS = re.compile(r"://[^/@\s]*:[^/@\s]+@")
 SECRET_NAME = re.compile(
     r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|APIKEY|KEY|PAT)$|(^|_)(SECRET|PASSWORD)_",
     re.IGNORECASE,
@@ -32,3 +37,14 @@ def is_secret(name: str, value: str) -> bool:
 def may_be_secret(line: str) -> bool:
     """Whether somebody's line may hold a secret. It is then only left alone, so this errs towards yes."""
     return bool(SUSPICIOUS.search(line) or SECRET_VALUE.search(line))
+
+
+def without_secrets(text: str, spared: Collection[str] = ()) -> str:
+    """Hide each password in an address, and the value of each secret variable that is not `spared`."""
+
+    def hide(match: re.Match[str]) -> str:
+        is_hidden = match[2] not in spared and is_secret(match[2], match[3].strip("'\""))
+        return match[1] + HIDDEN if is_hidden else match[0]
+
+    text = ASSIGNMENT.sub(hide, text)
+    return text if "mirror" in spared else LOGIN_IN_ADDRESS.sub(f"://{HIDDEN}@", text)

@@ -19,6 +19,7 @@ UUID = re.compile(r"gpu-[0-9a-f]{16}")
 LOGIN_VARIABLES = frozenset(
     {"HOME", "SHELL", "USER", "LOGNAME", "IFS", "ENV", "BASH_ENV", "UID", "EUID", "PPID", "SHELLOPTS"}
     | {"BASHOPTS", "ZDOTDIR", "PYTHONHOME", "GCONV_PATH", "XDG_RUNTIME_DIR", "XAUTHORITY"}
+    | {"PROMPT_COMMAND", "TMOUT", "PERL5OPT"}
 )
 # Lists of folders whose names do not end in PATH.
 OTHER_SEARCH_PATHS = ("XDG_DATA_DIRS", "XDG_CONFIG_DIRS", "PERL5LIB", "RUBYLIB", "R_LIBS")
@@ -28,7 +29,7 @@ NOT_SEARCH_PATHS = re.compile(
     r"|GCONV_PATH|LOCPATH|NLSPATH|CDPATH|MAILPATH"
 )
 # Under `env`, these name folders from which programs take code.
-CODE_PATHS = ("PYTHONPATH", "PERL5LIB", "RUBYLIB", "NODE_PATH")
+CODE_PATHS = ("PYTHONPATH", "PYTHONUSERBASE", "PYTHONSTARTUP", "PERL5LIB", "PERLLIB", "RUBYLIB", "NODE_PATH")
 # sshd starts no session with 1,000 variables, and execve takes no variable of over 128 KiB.
 MAX_VARIABLES = 400
 MAX_ENVIRONMENT_BYTES = 64 << 10
