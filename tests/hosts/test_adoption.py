@@ -53,11 +53,9 @@ def try_generated_scripts(fleet, host, seed):
         prefix, reader = f"HSA_T{group:02}", f"/srv/readers/{group}.sh"
         put(host, reader, login_scripts.reader_script(prefix))
         for name in chance.sample(["a", "m", "zzz"], chance.randint(1, 2)):
-            put(
-                host,
-                f"/etc/profile.d/{name}{group}.sh",
-                login_scripts.script(chance, prefix, reader).encode(),
-            )
+            text = login_scripts.script(chance, prefix, reader)
+            # A script with `eval` keeps every line before it in place, so it goes first.
+            put(host, f"/etc/profile.d/{'0' if 'eval' in text else ''}{name}{group}.sh", text.encode())
         if chance.random() < 0.3:
             environment += (
                 f"{chance.choice(['', ' ', 'export '])}{prefix}A={chance.choice(login_scripts.VALUES)}\n"
@@ -67,7 +65,7 @@ def try_generated_scripts(fleet, host, seed):
 
     adopt(fleet, host)
 
-    assert host.run("cat /etc/profile.d/* | grep -c rocmfleet-retired") != "0\n"
+    assert text_of(host, "/etc/profile.d/*").count("rocmfleet-retired") >= 5
     fleet.run("remove", "-y")
     assert fingerprint(host) == found
 
