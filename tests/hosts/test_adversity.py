@@ -141,6 +141,15 @@ def test_two_administrators_at_once(fleet, host):
     assert len(fleet.json("history").host["history"]) == 1
 
 
+def test_a_change_that_was_planned_before_a_reboot_is_refused(fleet, host):
+    fleet.profile("env: {A: b}")
+    with fleet.start("apply") as asking:
+        asking.stderr.read(len("Change"))
+        host.reset()
+        assert "The host changed after the plan was made" in asking.communicate("y\n")[0]
+    assert not host.path(paths.SHELL).exists()
+
+
 @pytest.mark.parametrize(
     ("program", "arguments"), [("rocmfleet", ["apply", "-y"]), ("pyinfra", ["-y", "inventory", "deploy.py"])]
 )

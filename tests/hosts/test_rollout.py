@@ -211,3 +211,23 @@ def test_a_gpu_that_does_not_come_back_takes_the_host_all_the_way_back(fleet, ho
 
     assert host.run(NORETRY) == "-1\n"
     assert fleet.json("status", status=1).host["generation"] == 0
+
+
+def test_a_job_that_starts_during_the_change_stops_the_reboot(fleet, host):
+    start_job = "setsid sleep 600 3</dev/kfd >/dev/null 2>&1 &"
+    shadow(host, "update-initramfs", f'{start_job}\nexec /usr/sbin/update-initramfs "$@"')
+    fleet.profile(OPTION)
+    boot = host.run(BOOT_ID)
+
+    assert "Not rebooted: the GPU is in use by sleep" in fleet.json("rollout", "-y", status=3).out
+    assert host.run(BOOT_ID) == boot
+
+
+def test_a_canary_that_could_not_run_its_workloads_proves_nothing(lab, fleet):
+    fleet.enlist(hosts := lab.add(["gfx1031"], ["gfx1031"]))
+    fleet.profile("env: {A: b}\nchecks: {workloads: [tensors]}")
+
+    result = fleet.json("rollout", "-y", status=3)
+
+    assert result.states == {"ws001": "unverified", "ws002": "changes-pending"}
+    assert not touched(hosts[1])

@@ -95,6 +95,15 @@ def test_a_bad_archive_is_refused_before_the_switch(fleet, host, files, odd, sai
     assert fingerprint(host) == found
 
 
+def test_an_archive_that_changes_after_it_was_checked_is_refused_by_the_host(fleet, host):
+    fleet.profile(archives.runtime(fleet))
+    with fleet.start("apply") as asking:
+        asking.stderr.read(len("Change"))
+        archives.pack(fleet.root / "artifacts/1.tar.gz", {LIBRARY: library(2)})
+        assert "arrived with sha256" in asking.communicate("y\n")[0]
+    assert host.run("ls /opt") == ""
+
+
 def test_a_runtime_for_a_newer_glibc_is_refused(fleet, host, tmp_path):
     source = b'int puts(const char*); int mark(void) { return puts("x"); }'
     subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "lib", "-xc", "-"], input=source, check=True)

@@ -9,13 +9,15 @@ from tests.support.fleet import shadow
 
 OPTION = "module_options: {amdgpu: {noretry: 0}}\n"
 # Only what arming a trial calls. No boot goes through them, so they need do no more than answer.
-GRUB_TOOLS = {
+TRIAL_TOOLS = {
     "update-grub": "true",
+    "systemctl": "true",
     "grub-editenv": "true",
     "grub-script-check": "true",
     "grub-mkrelpath": "echo $1",
     "grub-probe": "case $1 in *fs_uuid) echo 1234;; *=fs) echo ext2;; esac",
 }
+TRIAL_COMMAND = "$(sed -n 's/^ExecStart=//p' /etc/systemd/system/rocmfleet-trial.service)"
 # The smallest image that the real tools make, for tests that rebuild it many times.
 QUICK_IMAGE = """
 cd /usr/share/initramfs-tools/hooks && rm -f $(ls | grep -v klibc)
@@ -67,7 +69,7 @@ def torch_mark(host, where="/home/student1/venv"):
 
 def pretend_grub(host):
     """Make the host look to the planner like one that can have a trial boot."""
-    for tool, script in GRUB_TOOLS.items():
+    for tool, script in TRIAL_TOOLS.items():
         shadow(host, tool, script)
     put(host, "/boot/grub/grub.cfg", "menuentry x {\n linux /boot/vmlinuz-old\n}\nsource custom.cfg\n")
     put(host, "/lab/quirk.sh", "mkdir -p /run/systemd/system\n")
@@ -77,4 +79,4 @@ def pretend_grub(host):
 def boot_into_trial(host):
     """Reboot, and run the trial's unit as systemd would."""
     host.reset()
-    host.run("$(sed -n 's/^ExecStart=//p' /etc/systemd/system/rocmfleet-trial.service)")
+    host.run(TRIAL_COMMAND)

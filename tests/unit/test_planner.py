@@ -160,7 +160,7 @@ def test_a_distribution_that_offers_another_version_is_refused():
 
 def test_host_state_of_format_1_opens_whole():
     """The file was written by the first release. It must keep opening in every later one."""
-    text = (ROOT / "tests/unit/state-format-1.json").read_text()
+    text = (ROOT / "tests/stored/state-format-1.json").read_text()
     stored = json.loads(text)
     assert {key: state.parse(text)[key] for key in stored} == stored
     for generation in Snapshot({"state": text}).state["generations"].values():
