@@ -22,7 +22,12 @@ def set_up_as_stored(host, name):
     put(host, "/etc/modprobe.d/hand.conf", "options amdgpu cwsr_enable=0\n")
     host.run("usermod -aG render,video student1; usermod -G '' student1")  # So that its backups exist.
     before = fingerprint(host)
-    for path, text in json.loads((STORED / name).read_text()).items():
+    stored = json.loads((STORED / name).read_text())
+    # A trial stays open for as long as the boot that armed it.
+    if armed_in := json.loads(stored[paths.STATE])["trial"].get("boot"):
+        boot_id = text_of(host, "/proc/sys/kernel/random/boot_id").strip()
+        stored[paths.STATE] = stored[paths.STATE].replace(armed_in, boot_id)
+    for path, text in stored.items():
         put(host, path, text.encode())
     host.run("cp -a /etc/group- /etc/gshadow- /run; usermod -aG render,video student1; cp -a /run/g*- /etc")
     host.run("update-initramfs -u")
