@@ -6,8 +6,8 @@ import time
 import pytest
 
 from rocmfleet.host import paths
-from rocmfleet.host.children import in_child
-from rocmfleet.host.wire import HostError
+from rocmfleet.host.errors import HostError
+from rocmfleet.host.system.children import in_child
 from tests.support import archives
 from tests.support.acts import as_student, make_venv, put, text_of, torch_mark
 from tests.support.fleet import fingerprint, shadow

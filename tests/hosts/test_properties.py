@@ -5,8 +5,8 @@ import json
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from rocmfleet.plan import render
-from rocmfleet.plan.desired import Desired
+from rocmfleet.plan.mechanisms import environment_files, modprobe
+from rocmfleet.plan.model.desired import Desired
 from rocmfleet.profile.values import variable_problem
 from tests.hosts.test_interruptions import PREPARE
 from tests.support import archives
@@ -27,9 +27,9 @@ words = st.from_regex(r"[a-z][a-z0-9_]{0,8}", fullmatch=True)
 )
 def test_what_is_rendered_reads_back_exactly(host, env, options):
     desired = Desired(env=env, module_options={"amdgpu": options})
-    host.path("/etc/environment").write_text(render.pam(env) or "")
-    host.path("/run/x.sh").write_text(render.shell(desired) or "")
-    host.path("/run/x.conf").write_text(render.modprobe(desired))
+    host.path("/etc/environment").write_text(environment_files.pam(env) or "")
+    host.path("/run/x.sh").write_text(environment_files.shell(desired) or "")
+    host.path("/run/x.conf").write_text(modprobe.render(desired))
 
     for reader in (". /run/x.sh; env -0", "su - student1 -c 'env -0'"):
         found = dict(entry.partition("=")[::2] for entry in host.run(reader).split("\0"))

@@ -51,7 +51,7 @@ def test_forty_hosts_with_a_profile_that_fails_on_one_gpu_type(lab, fleet):
 
         first = fleet.json("rollout", "-y", status=1)
         assert first.states["ws003"] == "rolled-back"
-        assert "there it verifies" in first.out
+        assert "which passes its checks" in first.out
         assert (fingerprint(rdna1[0]), rdna1[0].run(NORETRY)) == (found, "-1\n")
         assert [host.name for host in hosts if host not in off and touched(host)] == [
             "ws003",

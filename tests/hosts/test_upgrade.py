@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from rocmfleet.host import paths, state
+from rocmfleet.host import paths
+from rocmfleet.host.store import state
 from tests.support import archives
 from tests.support.acts import OPTION, boot_into_trial, make_venv, pretend_grub, put, text_of, torch_mark
 from tests.support.fleet import BIN, ROOT, Fleet, fingerprint

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from rocmfleet.hardware.gpus import Gpu
-from rocmfleet.plan.results import Change, Check, Finding
+from rocmfleet.plan.model.results import Change, Check, Finding
 from rocmfleet.report import page
 from rocmfleet.report.model import HostReport
 

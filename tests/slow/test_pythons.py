@@ -53,7 +53,10 @@ def test_a_host_with_python_3_8(lab, fleet, tmp_path):
     fleet.enlist([host], host_python="/srv/python/bin/python3.8")
     exercise(fleet, host)
 
-    modules = [f"rocmfleet.host.{path.stem}" for path in ROOT.glob("src/rocmfleet/host/[a-z]*.py")]
+    modules = [
+        ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
+        for path in ROOT.glob("src/rocmfleet/host/**/[a-z]*.py")
+    ]
     subprocess.run(
         [prefix / "bin/python3.8", "-BSc", f"import {', '.join(modules)}"], cwd=ROOT / "src", check=True
     )

@@ -8,7 +8,7 @@ from rocmfleet.fixes import fix
 from rocmfleet.hardware import targets
 from rocmfleet.problems import InputError
 from rocmfleet.profile import document
-from tests.support.planning import fixes, host, plan, said, verdict
+from tests.support.planning import fixes, host, installation, package, plan, said, verdict
 
 CARDS = [
     "gfx906",
@@ -61,7 +61,7 @@ def test_each_fix_on_each_family(name):
     assert fix.checked(document.index(fix.CATALOGUE)[name]) == fixes()[name]
     found = [verdict(plan(f"fixes: [{name}]", host(card))) for card in CARDS]
     assert found == [VERDICTS[mark] for mark in ROWS[name]]
-    assert not any(plan(f"fixes: [{name}]\naccept_risk: [{name}]", host(card)).held for card in CARDS)
+    assert not any(plan(f"fixes: [{name}]\naccept_risk: [{name}]", host(card)).blocked for card in CARDS)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_each_fix_on_each_family(name):
 )
 def test_the_environment_that_follows(text, cards, rocm, env):
     found = plan(text, host(*cards.split(), rocm=rocm))
-    assert (found.held, found.desired.env) == ("", env)
+    assert (found.blocked, found.desired.env) == (None, env)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +163,9 @@ def test_raw_settings_and_combinations(text, cards, rocm, expected, phrase):
 
 
 def test_no_override_where_the_libraries_have_the_real_target():
-    facts = host("gfx1031") | {"rocm /opt/rocm": "/opt/rocm\n6.4.0\ngfx1030 gfx1031"}
+    facts = host(
+        "gfx1031", installations={"/opt/rocm": installation("/opt/rocm", "6.4.0", ["gfx1030", "gfx1031"])}
+    )
     assert plan("fixes: [gfx-override]", facts).desired.env == {}
 
 
@@ -180,7 +182,7 @@ def test_tuning_follows_the_gpu_and_the_override():
 
 def test_apu_memory_names_the_module_of_the_driver_in_use():
     assert plan("fixes: [apu-memory]", host("gfx1151")).desired.options == {"ttm.pages_limit": "12189696"}
-    with_amds = host("gfx1151", packages="amdgpu-dkms 1:6.8 installed")
+    with_amds = host("gfx1151", packages=[package("amdgpu-dkms", "1:6.8")])
     assert list(plan("fixes: [apu-memory]", with_amds).desired.options) == ["amdttm.pages_limit"]
 
 

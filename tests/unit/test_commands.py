@@ -9,7 +9,7 @@ import pytest
 import yaml
 from junitparser import JUnitXml
 
-from rocmfleet.plan.results import Change, Check, Finding
+from rocmfleet.plan.model.results import Change, Check, Finding
 from rocmfleet.report import junit, page, terminal
 from rocmfleet.report.model import HostReport
 from tests.support.fleet import BIN, ROOT, Fleet

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from rocmfleet.cli import main
-from rocmfleet.fleet.folder import Folder
+from rocmfleet.fleet.workspace.folder import Folder
 from tests.support import archives, docs, planning
 from tests.support.fleet import ROOT
 
@@ -43,10 +43,8 @@ def test_an_example(folder, kind, text):
         .replace("archive: ", f"archive: {folder.root}/")
         .replace("- patches/", f"- {folder.root}/patches/")
     )
-    found = planning.plan(
-        absolute, facts, user="local 1 1 render video", wheel='{"bundles": ["x"], "stale": []}'
-    )
-    assert not found.held and found.changes
+    found = planning.plan(absolute, facts)
+    assert not found.blocked and found.changes
 
 
 def test_generated_parts_are_current():

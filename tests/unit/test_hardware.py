@@ -1,8 +1,8 @@
 import pytest
 
 from rocmfleet.hardware import gpus, targets
-from rocmfleet.plan.snapshot import Snapshot
-from tests.support.planning import host, plan, said
+from rocmfleet.plan.model.snapshot import Snapshot
+from tests.support.planning import host, installation, package, pci, plan, said
 
 
 def node(version, **more):
@@ -24,7 +24,7 @@ def node(version, **more):
 def test_names_come_from_kfd_even_when_newer_than_our_table(version, name, family):
     assert [gpu.gfx for gpu in gpus.detect({"1": node(version)}, {})] == [name]
     assert targets.family(name) == family
-    assert not plan(f"gpu: {name}", host() | {"kfd 1": node(version)}).held
+    assert not plan(f"gpu: {name}", host(kfd_nodes={"1": node(version)})).blocked
 
 
 def test_nodes_are_in_numeric_order_and_a_shared_address_hides_none():
@@ -36,12 +36,12 @@ def test_nodes_are_in_numeric_order_and_a_shared_address_hides_none():
 
 
 def test_pci_is_the_fallback():
-    pci = {
-        "0000:03:00.0": "0x73df 0x030000 ",
-        "0000:03:00.1": "0xab28 0x040300 snd",
-        "0000:04:00.0": "0x7551 0x030000 vfio-pci",
+    devices = {
+        "0000:03:00.0": pci("0x73df"),
+        "0000:03:00.1": pci("0xab28", "0x040300", "snd"),
+        "0000:04:00.0": pci("0x7551", driver="vfio-pci"),
     }
-    assert [(gpu.gfx, gpu.node, gpu.for_compute) for gpu in gpus.detect({}, pci)] == [
+    assert [(gpu.gfx, gpu.node, gpu.for_compute) for gpu in gpus.detect({}, devices)] == [
         ("gfx1031", None, True),
         ("gfx1201", None, False),
     ]
@@ -49,38 +49,34 @@ def test_pci_is_the_fallback():
 
 
 def test_a_gpu_that_cannot_be_named_is_not_guessed():
-    assert "device id 7777" in said(plan("gpu: rdna4", host() | {"pci 0000:03:00.0": "0x7777 0x030000 "}))
+    assert "device id 7777" in said(plan("gpu: rdna4", host(pci={"0000:03:00.0": pci("0x7777")})))
 
 
 @pytest.mark.parametrize(
-    ("facts", "version"),
+    ("folders", "status", "version"),
     [
         (
-            {
-                "rocm /opt/rocm": "/opt/rocm-6.2.4\n6.2.4-139\n",
-                "rocm /opt/rocm-6.4.0": "/opt/rocm-6.4.0\n6.4.0\n",
-            },
+            {"/opt/rocm": ("/opt/rocm-6.2.4", "6.2.4-139"), "/opt/rocm-6.4.0": ("/opt/rocm-6.4.0", "6.4.0")},
+            "installed",
             "6.2.4",
         ),
-        ({"rocm /opt/rocm": "/opt/rocm\n6.10.1\n"}, "6.10.1"),
-        ({"rocm /opt/rocm": "/opt/rocm\n\n", "rocm /opt/rocm/core": "/opt/rocm/core-10.1\n\n"}, "10.1"),
+        ({"/opt/rocm": ("/opt/rocm", "6.10.1")}, "installed", "6.10.1"),
+        ({"/opt/rocm": ("/opt/rocm",), "/opt/rocm/core": ("/opt/rocm/core-10.1",)}, "installed", "10.1"),
         (
-            {"rocm /opt/rocm": "/opt/rocm\n\n", "rocm /opt/rocm/core-10.0": "/opt/rocm/core-10.0\n10.0.0\n"},
+            {"/opt/rocm": ("/opt/rocm",), "/opt/rocm/core-10.0": ("/opt/rocm/core-10.0", "10.0.0")},
+            "installed",
             "10.0.0",
         ),
-        ({"packages": "libhsa-runtime64-1 6.1.2-3 installed"}, "6.1.2"),
-        (
-            {
-                "packages": "libhsa-runtime64-1 6.1.2-3 config-files",
-                "rocm /opt/rocm-5.7.0": "/opt/rocm-5.7.0\n\n",
-            },
-            None,
-        ),
+        ({}, "installed", "6.1.2"),
+        ({"/opt/rocm-5.7.0": ("/opt/rocm-5.7.0",)}, "config-files", ""),
     ],
 )
-def test_rocm_in_each_layout(facts, version):
-    found = Snapshot(facts).rocm
-    assert (found and found.version) == version
+def test_rocm_in_each_layout(folders, status, version):
+    installations = {path: installation(*facts) for path, facts in folders.items()}
+    facts = host(
+        rocm="", installations=installations, packages=[package("libhsa-runtime64-1", "6.1.2-3", status)]
+    )
+    assert Snapshot(facts).rocm_version == version
 
 
 @pytest.mark.parametrize(
@@ -88,4 +84,4 @@ def test_rocm_in_each_layout(facts, version):
     [("6.2", "6.2.4", True), ("6.10", "6.1.2", False), ("6.2.4", "6.2.1", False), ("6.1", "6.10.0", False)],
 )
 def test_existing_rocm_is_held_against_the_profile(asked, found, accepted):
-    assert (not plan(f"rocm: {{version: {asked}}}", host("gfx1031", rocm=found)).held) == accepted
+    assert (not plan(f"rocm: {{version: {asked}}}", host("gfx1031", rocm=found)).blocked) == accepted

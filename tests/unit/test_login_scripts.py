@@ -1,23 +1,27 @@
 """Which lines of a login script can be taken over, held against the real bash and dash."""
 
-import json
 import random
 import shlex
 import subprocess
 
 import pytest
 
-from rocmfleet.plan import variables
+from rocmfleet.host.mechanisms.adoption import find_dependents
 from rocmfleet.plan.draft import Draft
-from rocmfleet.plan.snapshot import Snapshot
-from tests.support import login_scripts
+from rocmfleet.plan.handmade import variables
+from rocmfleet.plan.model.calls import question
+from rocmfleet.plan.model.snapshot import Snapshot
+from tests.support import login_scripts, planning
 
-NOTHING_ELSEWHERE = json.dumps({"mentions": {}, "sourced": {}, "opaque": []})
+
+def with_scripts(scripts):
+    return planning.host(login_scripts=planning.foreign(scripts))
 
 
 def taken_over(scripts):
-    facts = {"variables " + path: text for path, text in scripts.items()} | {"sourcing": NOTHING_ELSEWHERE}
-    return [line for line in variables.judge(Draft(Snapshot(facts)), None, ()) if not line.obstacle]
+    answers = {question(find_dependents): planning.ANSWERS["find_dependents"]}
+    draft = Draft(Snapshot(with_scripts(scripts), answers))
+    return [line for line in variables.with_obstacles(draft, None, ()) if not line.obstacle]
 
 
 def environments(folder, scripts):
@@ -59,7 +63,7 @@ def test_a_saved_outline_gives_the_same_lines(seed):
     scripts = {
         f"/etc/profile.d/{n}.sh": login_scripts.script(chance, f"HSA_T{n // 2:02}", "/x") for n in range(200)
     }
-    snapshot = Snapshot({"variables " + path: text for path, text in scripts.items()})
+    snapshot = Snapshot(with_scripts(scripts))
 
     assert taken_over({path: variables.outline(snapshot, path) for path in scripts}) == taken_over(scripts)
 

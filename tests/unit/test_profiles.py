@@ -5,7 +5,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rocmfleet.fleet.folder import Folder
+from rocmfleet.fleet.workspace.folder import Folder
 from rocmfleet.problems import InputError
 from rocmfleet.profile import document
 from tests.support import planning
@@ -227,4 +227,4 @@ def test_anything_is_planned_or_explained(text):
     except InputError as error:
         assert all(problem.where and problem.message for problem in error.problems)
     else:
-        assert found.findings or not found.held
+        assert found.findings or not found.blocked

@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from rocmfleet.fleet import artifacts
+from rocmfleet.fleet.workspace import artifacts
 from rocmfleet.profile.model import Archive
 from rocmfleet.verify import installation, kernel_log, rocminfo, workloads
 from tests.support import archives, planning
@@ -91,8 +91,8 @@ def adviser(card="gfx1031"):
     ],
 )
 def test_a_workloads_outcome(outcome, result, cause):
-    check = workloads.judge_job("workload conv2d", outcome, adviser())
-    assert (check.result, check.cause) == (result, cause)
+    check = workloads.judge_workload("workload conv2d", outcome, adviser())
+    assert (check.result, check.cause or "") == (result, cause)
 
 
 def test_only_untried_fixes_that_fit_the_host_are_offered():
@@ -109,11 +109,13 @@ def test_only_untried_fixes_that_fit_the_host_are_offered():
 )
 def test_a_soak_watches_speed_and_memory(slower, leak, expected):
     rounds = [
-        {"jobs": {"workload eeg": job(seconds=1 + slower * n)}, "log": [], "memory": 1 + leak * n}
+        {"jobs": {"workload eeg": job(seconds=1 + slower * n)}, "busy": {}, "log": [], "memory": 1 + leak * n}
         for n in range(9)
     ]
+    asked = {"jobs": [{"name": "workload eeg", "source": "program"}]}
     results = {
-        check.name: check.result for check in workloads.judge_soak({"count": 9, "rounds": rounds}, adviser())
+        check.name: check.result
+        for check in workloads.judge_soak(asked, {"count": 9, "rounds": rounds}, adviser())
     }
     assert f"{results['soak speed']} {results['soak memory']}" == expected
 

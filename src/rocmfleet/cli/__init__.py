@@ -1,21 +1,16 @@
 """The `rocmfleet` command. It only declares; each command loads what it needs when it runs."""
 
-import gc
 import os
 import re
-import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from rocmfleet.cli import streams
-from rocmfleet.problems import BAD_INPUT, INTERRUPTED, TROUBLE, InputError
-from rocmfleet.report.text import plain
+from rocmfleet.cli.entry import loading, run
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -57,7 +52,7 @@ limit = click.option(
     "--limit", "-l", "limits", multiple=True, metavar="HOSTS", help="Only these hosts, groups or globs."
 )
 reaching: Callable[[Any], Any] = options(limit, as_json)
-changing: Callable[[Any], Any] = options(
+changing_options: Callable[[Any], Any] = options(
     reaching, click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 )
 retry = click.option("--retry", is_flag=True, help="Offer a profile again to hosts that rolled it back.")
@@ -66,71 +61,6 @@ reporting: Callable[[Any], Any] = options(
     click.option("--junit", type=FILE, help="Write JUnit XML."),
     click.option("--compare", type=FILE, help="Show before and after, against the --json of an earlier run."),
 )
-
-
-def interrupted(*_: object) -> None:
-    sys.stderr.write(
-        "\x1b[?25h" * sys.stderr.isatty()
-        + "\nInterrupted. A change that had begun runs to its end on its host; run again to carry on.\n"
-    )
-    sys.exit(INTERRUPTED)
-
-
-def load_pyinfra() -> None:
-    """As its own command does, less a fifth of a second that serves nothing."""
-    from importlib import metadata
-
-    # gevent scans every installed package for plug-ins, thirty times over; once will do.
-    scan = metadata.entry_points
-    vars(metadata)["entry_points"] = scan().select
-    import_module("pyinfra_cli")  # It patches the standard library for gevent, so it goes first.
-    vars(metadata)["entry_points"] = scan
-    # paramiko loads this if it can, for a feature that pyinfra replaces.
-    sys.modules["invoke"] = None  # type: ignore[assignment]
-    import_module("paramiko")
-    del sys.modules["invoke"]
-
-
-def load(function: str, *, connects: bool) -> Any:
-    """Start-up is half of a run on 20 hosts, and a fifth of that would go on collecting garbage."""
-    gc.disable()
-    if connects:
-        load_pyinfra()
-    module, _, name = function.partition(".")
-    command = getattr(import_module(f"rocmfleet.cli.{module}"), name)
-    gc.freeze()
-    gc.enable()
-    return command
-
-
-def outcome_of(function: str, given: dict[str, Any], *, connects: bool) -> int:
-    try:
-        status: int = load(function, connects=connects)(**given)
-    except InputError as error:
-        with streams.writing_to(2):
-            click.secho(plain(str(error)), fg="red", err=True)
-        if given.get("as_json"):
-            import json
-
-            with streams.writing_to(1):
-                click.echo(
-                    json.dumps({"hosts": {}, "problems": [vars(problem) for problem in error.problems]})
-                )
-        return BAD_INPUT
-    return status
-
-
-def run(function: str, given: dict[str, Any], *, connects: bool = True) -> None:
-    signal.signal(signal.SIGINT, interrupted)
-    streams.prepare()
-    try:
-        status = outcome_of(function, given, connects=connects)
-    except streams.OutputError as error:
-        with suppress(streams.OutputError), streams.writing_to(2):
-            click.secho(plain(str(error)), fg="red", err=True)
-        status = TROUBLE
-    gc.freeze()  # Or the exit would walk every object first.
-    sys.exit(status)
 
 
 class Commands(click.Group):
@@ -162,14 +92,18 @@ def main(chdir: str | None) -> None:
 @click.argument("directory", type=FOLDER)
 def init(**given: Any) -> None:
     """Make a fleet folder with example profiles and no hosts."""
-    run("local.init", given, connects=False)
+    with loading(with_pyinfra=False):
+        from rocmfleet.cli.local import init as command
+    run(command, given)
 
 
 @main.command()
 @reaching
 def discover(**given: Any) -> None:
     """Write first profiles from what the hosts have."""
-    run("reading.discover", given)
+    with loading():
+        from rocmfleet.cli.reading import discover as command
+    run(command, given)
 
 
 @main.command()
@@ -180,7 +114,9 @@ def check(**given: Any) -> None:
 
     With the NAME of a host or a profile, show it resolved, and where each value came from.
     """
-    run("local.check", given)
+    with loading():
+        from rocmfleet.cli.local import check as command
+    run(command, given)
 
 
 @main.command()
@@ -188,13 +124,17 @@ def check(**given: Any) -> None:
 @as_json
 def fixes(**given: Any) -> None:
     """List the catalogue, or explain one fix."""
-    run("local.fixes", given, connects=False)
+    with loading(with_pyinfra=False):
+        from rocmfleet.cli.local import fixes as command
+    run(command, given)
 
 
 @main.command()
 def schema() -> None:
     """Print the JSON Schema of profiles, for an editor."""
-    run("local.print_schema", {}, connects=False)
+    with loading(with_pyinfra=False):
+        from rocmfleet.cli.local import print_schema as command
+    run(command, {})
 
 
 @main.command()
@@ -208,15 +148,19 @@ def schema() -> None:
 )
 def plan(**given: Any) -> None:
     """Show what would change. Changes nothing."""
-    run("reading.plan", given)
+    with loading():
+        from rocmfleet.cli.reading import plan as command
+    run(command, given)
 
 
 @main.command()
-@changing
+@changing_options
 @retry
 def apply(**given: Any) -> None:
     """Make the hosts match their profiles. Never reboots."""
-    run("changing.apply", given)
+    with loading():
+        from rocmfleet.cli.changing import apply as command
+    run(command, given)
 
 
 @main.command()
@@ -225,7 +169,9 @@ def apply(**given: Any) -> None:
 @click.option("--save", type=FOLDER, help="Also save a snapshot of each host, for `plan --from`.")
 def status(**given: Any) -> None:
     """Show the fleet at a glance."""
-    run("reading.status", given)
+    with loading():
+        from rocmfleet.cli.reading import status as command
+    run(command, given)
 
 
 @main.command()
@@ -234,10 +180,12 @@ def status(**given: Any) -> None:
 @seconds("--soak", "0", "Repeat the workloads for this long.")
 def verify(**given: Any) -> None:
     """Prove that the settings are live and the GPU works."""
-    run("reading.verify", given)
+    with loading():
+        from rocmfleet.cli.reading import verify as command
+    run(command, given)
 
 
-@main.command()
+@main.command("build")
 @click.argument(
     "names", nargs=-1, metavar="[RECIPE]...", shell_complete=names_in(SHIPPED / "recipes", Path("recipes"))
 )
@@ -249,13 +197,15 @@ def verify(**given: Any) -> None:
     help="The build hosts. Default: the inventory's group `builders`.",
 )
 @as_json
-def build(**given: Any) -> None:
+def build_runtimes(**given: Any) -> None:
     """Build patched runtimes: those named, or all that profiles use."""
-    run("building.build", given)
+    with loading():
+        from rocmfleet.cli.build import build as command
+    run(command, given)
 
 
 @main.command()
-@changing
+@changing_options
 @retry
 @reporting
 @click.option("--dry", is_flag=True, help="Show the waves, and who would be rebooted or deferred.")
@@ -276,26 +226,34 @@ def build(**given: Any) -> None:
 @seconds("--gpu-timeout", "2m", "How long its GPUs may then take to appear.")
 def rollout(**given: Any) -> None:
     """Apply, reboot and verify, in waves."""
-    run("changing.rollout", given)
+    with loading():
+        from rocmfleet.cli.changing import rollout as command
+    run(command, given)
 
 
 @main.command()
-@changing
+@changing_options
 @click.option("--to", type=click.IntRange(0), help="A generation that `history` shows as kept.")
 def rollback(**given: Any) -> None:
     """Go back one generation. Needs no profile."""
-    run("changing.rollback", given)
+    with loading():
+        from rocmfleet.cli.changing import rollback as command
+    run(command, given)
 
 
 @main.command()
-@changing
+@changing_options
 def remove(**given: Any) -> None:
     """Go back to how the hosts were found. Needs no profile."""
-    run("changing.remove", given)
+    with loading():
+        from rocmfleet.cli.changing import remove as command
+    run(command, given)
 
 
 @main.command()
 @reaching
 def history(**given: Any) -> None:
     """Show who changed what, and when."""
-    run("reading.history", given)
+    with loading():
+        from rocmfleet.cli.reading import history as command
+    run(command, given)

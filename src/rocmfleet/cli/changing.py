@@ -8,22 +8,23 @@ from typing import Any
 import click
 import gevent
 
+from rocmfleet.cli.invocation import Run, showing
 from rocmfleet.cli.output import Output, echo
 from rocmfleet.cli.reading import UNSETTLED, Limits
-from rocmfleet.cli.run import Run, showing
 from rocmfleet.cli.streams import writing_to
 from rocmfleet.fixes.fix import catalogue_for_going_back
-from rocmfleet.fleet.reboot import Patience
-from rocmfleet.fleet.rollout import Policy, Rollout
+from rocmfleet.fleet.rollout.coordinator import Forecast, Policy, Rollout
+from rocmfleet.fleet.rollout.reboot import RebootTimeouts
 from rocmfleet.fleet.session import Session
-from rocmfleet.plan.goals import Goal, Remove, Rollback
+from rocmfleet.plan.model.goals import Goal, Remove, Rollback
+from rocmfleet.plan.model.results import HostStatus
 from rocmfleet.plan.planner import Plan
 from rocmfleet.problems import TROUBLE
 from rocmfleet.report import terminal
 from rocmfleet.report.model import HostReport, report_of
 from rocmfleet.report.text import count, host_list, plain
 
-CUT_SHORT = ("failed", "unreachable")
+CUT_SHORT = (HostStatus.FAILED, HostStatus.UNREACHABLE)
 
 
 def read_answer() -> str:
@@ -53,7 +54,7 @@ def closing(reports: Sequence[HostReport], cut_short: Sequence[HostReport]) -> I
     changed = sum(bool(report.changes) for report in reports)
     if changed:
         yield f"Changed {count(changed, 'host')}."
-    elif any(report.state in CUT_SHORT and report.generation is not None for report in reports):
+    elif any(report.status in CUT_SHORT and report.generation is not None for report in reports):
         yield "No change was completed."
     else:
         yield "Nothing was changed."
@@ -81,39 +82,39 @@ def converge(run: Run, goals: Mapping[str, Goal], *, yes: bool, as_json: bool) -
 
     reports: dict[str, HostReport] = {}
     if not yes:
-        found = run.visit(look, sessions)
-        reports = {report.name: report for report in found}
+        planned = run.visit(look, sessions)
+        reports = {report.name: report for report in planned}
         sessions = [session for session in sessions if session.name in plans and plans[session.name].has_work]
-        if changing := sum(bool(report.changes) for report in found):
-            echo([*terminal.changes(found), *terminal.remarks(found)], err=as_json)
+        if changing := sum(bool(report.changes) for report in planned):
+            echo([*terminal.changes(planned), *terminal.remarks(planned)], err=as_json)
             if not confirmed(f"Change {count(changing, 'host')}?"):
-                output.finish(found)
+                output.finish(planned)
                 return TROUBLE
     reports |= {report.name: report for report in run.visit(change, sessions)}
     final = list(reports.values())
-    cut_short = [report for report in final if report.changes and report.state in CUT_SHORT]
+    cut_short = [report for report in final if report.changes and report.status in CUT_SHORT]
     # Whoever was asked has seen the plan, and needs to see again only where less than that was done.
     shown = final if yes else cut_short
     return output.finish(final, terminal.changes(shown), terminal.remarks(final), closing(final, cut_short))
 
 
-def apply(limits: Limits, retry: bool, **how: bool) -> int:
+def apply(limits: Limits, retry: bool, *, yes: bool, as_json: bool) -> int:
     run = Run(limits)
-    return converge(run, run.goals(retry=retry), **how)
+    return converge(run, run.goals(retry=retry), yes=yes, as_json=as_json)
 
 
-def rollback(limits: Limits, to: int | None, **how: bool) -> int:
+def rollback(limits: Limits, to: int | None, *, yes: bool, as_json: bool) -> int:
     run = Run(limits)
     goal = Rollback(to, catalogue=catalogue_for_going_back(run.root))
-    return converge(run, {host.name: goal for host in run.hosts}, **how)
+    return converge(run, {host.name: goal for host in run.hosts}, yes=yes, as_json=as_json)
 
 
-def remove(limits: Limits, **how: bool) -> int:
+def remove(limits: Limits, *, yes: bool, as_json: bool) -> int:
     run = Run(limits)
-    return converge(run, {host.name: Remove() for host in run.hosts}, **how)
+    return converge(run, {host.name: Remove() for host in run.hosts}, yes=yes, as_json=as_json)
 
 
-def forecast_lines(forecast: list[tuple[str, list[tuple[str, str]]]]) -> Iterator[str]:
+def forecast_lines(forecast: Forecast) -> Iterator[str]:
     for title, rows in forecast:
         yield click.style(title, bold=True)
         yield from (plain(f"  {host}: {what}") for host, what in rows)
@@ -136,15 +137,15 @@ def rollout(
     run, output = Run(limits), Output(**outputs)
     goals = run.goals(retry=retry)
     job = Rollout(
-        run.sessions(), goals, Policy(waves, max_failures, wait, Patience(reboot_timeout, gpu_timeout))
+        run.sessions(), goals, Policy(waves, max_failures, wait, RebootTimeouts(reboot_timeout, gpu_timeout))
     )
     with showing(len(goals)) as progress:
         job.survey(progress)
-    found, forecast = list(job.reports.values()), job.forecast()
-    preview = [*terminal.changes(found), *forecast_lines(forecast), *terminal.remarks(found)]
+    surveyed, forecast = list(job.reports.values()), job.forecast()
+    preview = [*terminal.changes(surveyed), *forecast_lines(forecast), *terminal.remarks(surveyed)]
     if dry:
         return output.finish(
-            found,
+            surveyed,
             preview,
             judging=True,
             waves=[{"name": title, "hosts": dict(rows)} for title, rows in forecast],
@@ -152,7 +153,7 @@ def rollout(
     if forecast and not (yes and output.as_json):
         echo(preview, err=output.as_json)
     if forecast and not yes and not confirmed("Roll out?"):
-        output.finish(found)
+        output.finish(surveyed)
         return TROUBLE
     with showing(len(job.schedule().waiting), verbose=True) as progress:
         job.run(progress)

@@ -8,9 +8,9 @@ import click
 
 from rocmfleet.cli.output import echo, echo_json
 from rocmfleet.fixes.fix import catalogue
-from rocmfleet.fleet import artifacts
-from rocmfleet.fleet.folder import Folder, folder_at
-from rocmfleet.host.wire import HostError
+from rocmfleet.fleet.workspace import artifacts
+from rocmfleet.fleet.workspace.folder import Folder, folder_at
+from rocmfleet.host.errors import HostError
 from rocmfleet.problems import InputError, Problem, suggest
 from rocmfleet.profile import schema
 from rocmfleet.profile.model import Archive
@@ -26,7 +26,8 @@ def init(directory: Path) -> int:
     for source in sorted(path for path in SKELETON.rglob("*.*") if path.suffix in (".py", ".yaml")):
         target = directory / source.relative_to(SKELETON)
         if target.exists() or (has_inventory and target.name == "hosts.py"):
-            lines += [f"kept   {target}"] * target.exists()
+            if target.exists():
+                lines.append(f"kept   {target}")
             continue
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -95,19 +96,19 @@ def file_problems(folder: Folder, runtimes: set[Archive]) -> list[Problem]:
     for archive in (Archive(path, sha256) for sha256, path in folder.store.offered.items()):
         if problem := artifacts.mismatch(archive):
             problems.append(problem)
-        elif archive in runtimes and isinstance(found := artifacts.listing(archive), HostError):
-            problems.append(Problem(str(archive.path), found.message, found.hint))
+        elif archive in runtimes and isinstance(listing := artifacts.listing(archive), HostError):
+            problems.append(Problem(str(archive.path), listing.message, listing.hint))
     return problems
 
 
 def check(name: str | None, as_json: bool) -> int:
-    from rocmfleet.fleet import inventory
+    from rocmfleet.fleet.inventory import hosts as inventory
 
     folder = folder_at(Path.cwd())
     hosts = inventory.load(folder.root, None, connecting=False)
     wanted = {host.name: inventory.profile_name(host) for host in hosts}
     folder.assign(wanted, folder.library.paths)
-    runtimes = {archive for one in folder.library.paths if (archive := folder.profile(one).archive)}
+    runtimes = {archive for profile in folder.library.paths if (archive := folder.profile(profile).archive)}
     if problems := file_problems(folder, runtimes):
         raise InputError(*problems)
     chosen = folder.library.stem(wanted.get(name, name)) if name else ""
@@ -124,7 +125,7 @@ def check(name: str | None, as_json: bool) -> int:
         resolved = [dict(zip(("key", "value", "from"), row, strict=True)) for row in rows]
         echo_json(
             {
-                "hosts": {host: {"profile": one} for host, one in wanted.items()},
+                "hosts": {host: {"profile": profile} for host, profile in wanted.items()},
                 "problems": [],
                 "resolved": resolved,
             }

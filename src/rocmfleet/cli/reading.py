@@ -4,22 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rocmfleet.cli.invocation import Run
 from rocmfleet.cli.output import Output
-from rocmfleet.cli.run import Run
-from rocmfleet.fleet import inventory, snapshots, verification
-from rocmfleet.fleet.folder import folder_at
-from rocmfleet.fleet.runs import guarded
-from rocmfleet.fleet.session import Session, settle
-from rocmfleet.host import paths
-from rocmfleet.host.probe import GPU_MODULES
-from rocmfleet.plan.results import Finding
-from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.fleet import verification
+from rocmfleet.fleet.inventory import hosts as inventory
+from rocmfleet.fleet.parallel import guarded
+from rocmfleet.fleet.session import Session
+from rocmfleet.fleet.workspace import first_profiles, snapshots
+from rocmfleet.fleet.workspace.folder import folder_at
+from rocmfleet.plan.model.results import Finding, Level, Result
 from rocmfleet.problems import InputError, Problem
 from rocmfleet.report import terminal
-from rocmfleet.report.model import HostReport, described, report_of
+from rocmfleet.report.model import HistoryRow, HostReport, described, report_of
 
 Limits = tuple[str, ...]
-UNSETTLED = ("failed", "not-checked", "awaiting-reboot")
+UNSETTLED = (Result.FAILED, Result.NOT_CHECKED, Result.AWAITING_REBOOT)
 
 
 def plan(limits: Limits, as_json: bool, retry: bool, saved: Path | None) -> int:
@@ -29,8 +28,9 @@ def plan(limits: Limits, as_json: bool, retry: bool, saved: Path | None) -> int:
     def offline(name: str, folder: Path) -> HostReport:
         return guarded(
             name,
-            lambda: report_of(name, settle(goals[name], snapshots.load(folder, name), run.store, None)),
-            dict,
+            lambda: report_of(
+                name, snapshots.plan_offline(goals[name], snapshots.load(folder, name), run.store)
+            ),
         )
 
     if saved:
@@ -38,28 +38,6 @@ def plan(limits: Limits, as_json: bool, retry: bool, saved: Path | None) -> int:
     else:
         reports = run.visit(lambda session: report_of(session.name, session.plan(goals[session.name])))
     return Output(as_json).finish(reports, terminal.changes(reports), terminal.remarks(reports))
-
-
-def save_snapshot(session: Session, folder: Path) -> None:
-    """With the answers that a changed profile is likely to need."""
-    snapshot = Snapshot(session.facts)
-    likely = [f"modinfo {kernel} {module}" for kernel in snapshot.kernels for module in GPU_MODULES]
-    noted = {held["signature"] for held in snapshot.state["images"].values()}
-    likely += [
-        f"image {name}"
-        for name, kernel in snapshot.kernels.items()
-        if kernel.image_signature not in {"", *noted}
-    ]
-    likely += [
-        "space /boot",
-        "space " + paths.RUNTIMES,
-        "secure-boot",
-        "sourcing",
-        *(["grub"] if snapshot["grub-menu"] else []),
-    ]
-    snapshots.save(
-        folder, session.name, session.facts | session.ask([one for one in likely if one not in session.facts])
-    )
 
 
 def status(limits: Limits, save: Path | None, **outputs: Any) -> int:
@@ -72,10 +50,11 @@ def status(limits: Limits, save: Path | None, **outputs: Any) -> int:
         raise InputError(Problem(str(save), f"{error.strerror}.")) from None
 
     def look(session: Session) -> HostReport:
-        found = session.plan(goals[session.name])
+        planned = session.plan(goals[session.name])
         if save:
-            save_snapshot(session, save)
-        return report_of(session.name, found, status=True)
+            answers = session.ask(snapshots.likely_questions(planned.snapshot))
+            snapshots.save(save, session.name, planned.snapshot.with_answers(answers))
+        return report_of(session.name, planned, with_driver=True)
 
     reports = run.visit(look)
     return output.finish(
@@ -96,7 +75,12 @@ def history(limits: Limits, as_json: bool) -> int:
     def recall(session: Session) -> HostReport:
         snapshot = session.look()
         kept = {0, *map(int, snapshot.state["generations"])}
-        entries = tuple({**entry, "kept": entry["generation"] in kept} for entry in snapshot.state["history"])
+        entries = tuple(
+            HistoryRow(
+                entry["when"], entry["who"], entry["what"], entry["generation"], entry["generation"] in kept
+            )
+            for entry in snapshot.state["history"]
+        )
         return replace(
             described(session.name, snapshot), generation=snapshot.state["current"], history=entries
         )
@@ -106,13 +90,12 @@ def history(limits: Limits, as_json: bool) -> int:
 
 
 def discover(limits: Limits, as_json: bool) -> int:
-    from rocmfleet.fleet import discover as writer
-
-    run, found = Run(limits), {}
+    run, profiles = Run(limits), {}
     folder = folder_at(run.root)
 
     def read(session: Session) -> HostReport:
-        found[session.name], draft = writer.read(session, folder)
+        discovered = first_profiles.read(session, folder)
+        profiles[session.name], draft = discovered.profile, discovered.draft
         return replace(described(session.name, draft.snapshot), findings=tuple(draft.findings))
 
     names = {host.name: inventory.profile_name(host) for host in run.hosts}
@@ -126,12 +109,14 @@ def discover(limits: Limits, as_json: bool) -> int:
                 )
             )
     reports = run.visit(read)
-    written = writer.write(folder, {name: found[name] for name in names if name in found}, names)
+    written = first_profiles.write(
+        folder, {name: profiles[name] for name in names if name in profiles}, names
+    )
     for index, report in enumerate(reports):
-        if report.name in found:
+        if report.name in profiles:
             said = written.get(report.name, "It has a profile already, which was left as it is.")
             reports[index] = replace(
-                report, profile=names[report.name], findings=(Finding("note", said), *report.findings)
+                report, profile=names[report.name], findings=(Finding(Level.NOTE, said), *report.findings)
             )
-    closing = ["Read the files in profiles/, then run `rocmfleet plan`."] * bool(written)
+    closing = ["Read the files in profiles/, then run `rocmfleet plan`."] if written else []
     return Output(as_json).finish(reports, terminal.overview(reports), terminal.remarks(reports), closing)

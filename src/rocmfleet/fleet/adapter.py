@@ -12,8 +12,8 @@ from pyinfra.api.inventory import Inventory
 from pyinfra.context import ctx_config, ctx_state
 from pyinfra_cli import cli
 
-from rocmfleet.fleet import inventory
-from rocmfleet.fleet.folder import folder_at
+from rocmfleet.fleet.inventory import hosts as inventory
+from rocmfleet.fleet.workspace.folder import folder_at
 from rocmfleet.problems import BAD_INPUT, INTERRUPTED, InputError, Problem
 from rocmfleet.report.text import plain
 

@@ -1,50 +1,63 @@
 """A plan as the order that a host takes, and what the host then says that it did."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-from rocmfleet.host.wire import HostError
-from rocmfleet.plan.goals import Apply, Remove, Rollback
+from rocmfleet.host import errors
+from rocmfleet.host.errors import HostError
+from rocmfleet.host.records import Baseline, Command, Event, Limit, Order, OrderStep, ProbeRequest
+from rocmfleet.plan.model.goals import Apply, Goal, Rollback
+from rocmfleet.plan.model.results import Change
 from rocmfleet.plan.planner import Plan, generation_entry
-from rocmfleet.plan.results import Change
 
 
-def step_data(index: int, change: Change) -> dict[str, Any]:
-    assert change.step
-    return {
-        "index": index,
-        "target": change.target,
-        "action": change.action or "check",
-        **change.step.as_data(),
-        "undo": change.undo and change.undo.as_data(),
-        "login": change.login,
-        "optional": change.optional,
-        "needs": change.needs,
-    }
+def steps_of(plan: Plan, *, first: bool) -> list[OrderStep]:
+    return [
+        {
+            "index": index,
+            "target": change.target,
+            "action": change.action,
+            "call": change.step.as_record(),
+            "undo": change.undo.as_record() if change.undo else None,
+            "login": change.login,
+            "optional": change.optional,
+            "needs": change.needs,
+        }
+        for index, change in enumerate(plan.steps)
+        if change.step and change.first == first
+    ]
 
 
-def order_for(plan: Plan) -> dict[str, Any]:
-    goal, state = plan.goal, plan.snapshot.state
-    verb = "remove" if isinstance(goal, Remove) else "rollback"
+def command_of(goal: Goal) -> Command:
     if isinstance(goal, Apply):
-        verb = f"apply {goal.profile.name}"
+        return Command.APPLY
+    return Command.ROLLBACK if isinstance(goal, Rollback) else Command.REMOVE
+
+
+def order_for(
+    plan: Plan, who: str, baseline: Baseline | None, limits: dict[Limit, int], probe: ProbeRequest
+) -> Order:
+    goal, state, command = plan.goal, plan.snapshot.state, command_of(plan.goal)
+    what = f"{command} {goal.profile.name}" if isinstance(goal, Apply) else command
     targets = ", ".join(dict.fromkeys(change.target for change in plan.changes))
-    backwards = isinstance(goal, Rollback) and (goal.to or 0) < state["current"]
-    steps = [(index, change) for index, change in enumerate(plan.steps) if change.step]
+    rejection = None
+    if isinstance(goal, Rollback) and (goal.to or 0) < state["current"]:
+        rejection = goal.rejection
     return {
         "serial": state["serial"],
         "boot_id": plan.snapshot.boot_id,
-        "summary": f"{verb}: {targets}" if targets else "",
+        "who": who,
+        "command": command,
+        "summary": f"{what}: {targets}" if targets else "",
         "generation": generation_entry(goal, plan.snapshot, plan.desired, plan.key),
-        "reject": goal.why if isinstance(goal, Rollback) and backwards else "",
-        "forget": isinstance(goal, Remove),
-        "carry_on": not isinstance(goal, Apply),
-        "first": [step_data(index, change) for index, change in steps if change.first],
-        "steps": [step_data(index, change) for index, change in steps if not change.first],
+        "rejection": rejection,
+        "first": steps_of(plan, first=True),
+        "steps": steps_of(plan, first=False),
         "images": plan.images,
         "boot": plan.boot_change,
+        "baseline": baseline,
+        "limits": limits,
+        "probe": probe,
     }
 
 
@@ -58,14 +71,13 @@ class Journal:
     failures: list[tuple[Change, HostError]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def write(self, report: bytes) -> None:
-        event = json.loads(report)
+    def write(self, event: Event) -> None:
         self.generation = event.get("generation", self.generation)
         self.done = self.done.union(event.get("done", ())).difference(event.get("undone", ()))
         if "warning" in event:
             self.warnings.append(event["warning"])
         if "failed" in event:
-            self.failures.append((self.steps[event["failed"]], HostError(event["message"], event["hint"])))
+            self.failures.append((self.steps[event["failed"]], errors.from_record(event["error"])))
 
     def finish(self) -> None:
         """Changes that have no step of their own are made when the host tidies up, at the very end."""
@@ -75,5 +87,5 @@ class Journal:
     @property
     def changes(self) -> tuple[Change, ...]:
         """The changes that were made, in the order in which they ran."""
-        made = (change for index, change in enumerate(self.steps) if index in self.done and change.action)
+        made = (change for index, change in enumerate(self.steps) if index in self.done and change.is_shown)
         return tuple(sorted(made, key=lambda change: not change.first))

@@ -1,30 +1,33 @@
-"""One host through one run: probe, plan, apply, verify. Both commands go through here."""
+"""One host through one run: probe, plan, apply. Both commands go through here."""
 
 import getpass
-import json
 import os
 import socket
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pyinfra.api.host import Host
 
-from rocmfleet.fleet import inventory
-from rocmfleet.fleet.artifacts import Store
 from rocmfleet.fleet.changes import Journal, order_for
-from rocmfleet.fleet.connection import Connection
-from rocmfleet.host.wire import HostError
+from rocmfleet.fleet.inventory import hosts as inventory
+from rocmfleet.fleet.transport.connection import Connection
+from rocmfleet.fleet.transport.link import Transfer
+from rocmfleet.fleet.workspace.artifacts import Store
+from rocmfleet.host import server, transaction
+from rocmfleet.host.errors import HostError
+from rocmfleet.host.probe import configuration, facts, sessions
+from rocmfleet.host.probe.records import Reading
+from rocmfleet.host.records import Baseline, ProbeRequest
 from rocmfleet.plan import planner
-from rocmfleet.plan.goals import Apply, Goal
+from rocmfleet.plan.model.calls import Question, call
+from rocmfleet.plan.model.goals import Apply, Goal
+from rocmfleet.plan.model.results import Change, Finding, Level, UnfinishedError
+from rocmfleet.plan.model.snapshot import Answers, Snapshot
 from rocmfleet.plan.planner import Plan
-from rocmfleet.plan.results import Change, Finding, UnfinishedError
-from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.plan.settling import Decision, settle
 from rocmfleet.profile.values import code_folders
-
-Answerer = Callable[[Sequence[str]], Mapping[str, str]]
 
 
 @cache
@@ -32,79 +35,61 @@ def who() -> str:
     return f"{os.environ.get('SUDO_USER') or getpass.getuser()}@{socket.gethostname()}"
 
 
-def settle(goal: Goal, facts: dict[str, str], store: Store, ask_host: Answerer | None) -> Plan:
-    """Plan, add the answers to its questions to `facts`, and plan again until it has none."""
-    while True:
-        plan = planner.plan(goal, Snapshot(dict(facts)))
-        answers = {
-            question: found for question in plan.questions if (found := store.answer(question)) is not None
-        }
-        if (
-            (open_questions := [one for one in plan.questions if one not in answers])
-            and ask_host
-            and not plan.held
-        ):
-            answers |= dict.fromkeys(open_questions, "") | dict(ask_host(open_questions))
-        if not answers:
-            break
-        facts |= answers
-    if open_questions and not plan.held:
-        topics = ", ".join(dict.fromkeys(question.partition(" ")[0] for question in open_questions))
-        unknown = Finding(
-            "warning", f"The snapshot cannot tell everything ({topics}), so this plan may lack something."
-        )
-        return replace(plan, findings=(*plan.findings, unknown))
-    return plan
+def probe_for(goal: Goal | None) -> ProbeRequest:
+    """What to ask the probe for. Questions that are sure to come up ride along, which saves a round trip."""
+    if not isinstance(goal, Apply):
+        return {"questions": [], "package_names": []}
+    profile = goal.profile
+    questions = [call(sessions.account, name) for name in profile.users]
+    for _, folder in code_folders(profile.env, profile.prepend):
+        questions.append(call(configuration.search_folder, folder))
+    return {"questions": questions, "package_names": list(profile.rocm.packages) if profile.rocm else []}
 
 
-def probe_for(goal: Goal | None) -> dict[str, Any]:
-    """Questions that are sure to come up ride along, which saves a round trip."""
-    profile = goal.profile if isinstance(goal, Apply) else None
-    questions = []
-    if profile:
-        questions += [f"user {name}" for name in profile.users]
-        questions += [f"search-folder {folder}" for _, folder in code_folders(profile.env, profile.prepend)]
-    return {
-        "questions": questions,
-        "package_names": " ".join(profile.rocm.packages) if profile and profile.rocm else "",
-    }
+def snapshot_of(request: ProbeRequest, reading: Reading) -> Snapshot:
+    questions = map(Question.from_record, request["questions"])
+    return Snapshot(reading["facts"], dict(zip(questions, reading["answers"], strict=True)))
 
 
 class Session:
     def __init__(self, host: Host, store: Store) -> None:
         self.name, self.store = host.name, store
         self.connection = Connection(host)
-        self.facts: dict[str, str] = {}
-        self.last_seen: dict[str, str] = {}
+        self.snapshot: Snapshot | None = None
+        """The host as it is, while that is known."""
+        self.last_seen: Snapshot | None = None
         """What to describe the host by, if a change fails and leaves nothing known."""
         self.changed_since_login = False
         self.changes_made: tuple[Change, ...] = ()
         """What the last `apply` did, which is less than its plan if a step failed."""
         self.generation_entered = 0
 
-    def ask(self, questions: Sequence[str]) -> dict[str, str]:
-        return self.connection.call("probe.answer", questions=list(questions))
+    def ask(self, questions: Sequence[Question[Any]]) -> Answers:
+        answers = self.connection.call(server.answer, [question.as_record() for question in questions])
+        return dict(zip(questions, answers, strict=True))
 
     def look(self, goal: Goal | None = None) -> Snapshot:
+        """Probe the host."""
         self.connection.progress("reading")
-        self.facts = self.connection.call("probe.probe", **probe_for(goal))
-        return Snapshot(self.facts)
+        request = probe_for(goal)
+        self.snapshot = snapshot_of(request, self.connection.call(facts.probe, request))
+        return self.snapshot
+
+    def settle(self, decide: Callable[[Snapshot], Decision], snapshot: Snapshot) -> Decision:
+        return settle(decide, snapshot, self.store, self.ask)
 
     def plan(self, goal: Goal) -> Plan:
-        if not self.facts:
-            self.look(goal)
-        return settle(goal, self.facts, self.store, self.ask)
+        plan = self.settle(partial(planner.plan, goal), self.snapshot or self.look(goal))
+        self.snapshot = plan.snapshot
+        return plan
 
-    def send(self, plan: Plan, journal: Journal, rollout: Mapping[str, Any]) -> Plan:
+    def send(self, plan: Plan, journal: Journal, baseline: Baseline | None) -> Plan:
         """Have the host carry a plan out, and plan again against what it then looks like."""
-        self.last_seen, self.facts, self.changed_since_login = self.facts, {}, True
-        order = order_for(plan) | {
-            "who": who(),
-            "limits": inventory.limits_of(self.connection.host),
-            "probe": probe_for(plan.goal),
-            "rollout": dict(rollout),
-        }
-        self.facts = self.connection.call("transaction.converge", self.store.offered, journal, order=order)
+        self.last_seen, self.snapshot, self.changed_since_login = plan.snapshot, None, True
+        request = probe_for(plan.goal)
+        order = order_for(plan, who(), baseline, inventory.limits_of(self.connection.host), request)
+        transfer = Transfer(self.store.offered, on_event=journal.write)
+        self.snapshot = snapshot_of(request, self.connection.call_with(transfer, transaction.converge, order))
         journal.finish()
         if errors := [error for change, error in journal.failures if not change.optional]:
             raise HostError("\n".join(error.message for error in errors), errors[0].hint)
@@ -116,47 +101,24 @@ class Session:
             )
         return after
 
-    def apply(self, plan: Plan, rollout: Mapping[str, Any] | None = None) -> Plan:
+    def apply(self, plan: Plan, baseline: Baseline | None = None) -> Plan:
         """Carry a plan out, and answer with what a fresh look leaves to do."""
         self.changes_made = ()
         if not plan.has_work:
             return plan
         journal = Journal(plan.steps, plan.snapshot.state["current"])
         try:
-            after = self.send(plan, journal, rollout or {})
+            after = self.send(plan, journal, baseline)
         except HostError as error:
             raise UnfinishedError(error, journal.changes, journal.generation) from None
         finally:
             self.changes_made, self.generation_entered = journal.changes, journal.generation
-        troubles = [
-            Finding("error" if isinstance(plan.goal, Apply) else "warning", error.message, error.hint)
-            for _, error in journal.failures
-        ]
-        troubles += [Finding("warning", text) for text in journal.warnings]
+        level = Level.ERROR if isinstance(plan.goal, Apply) else Level.WARNING
+        troubles = [Finding(level, error.message, error.hint) for _, error in journal.failures]
+        troubles += [Finding(Level.WARNING, text) for text in journal.warnings]
         return replace(after, findings=(*after.findings, *troubles))
 
     def log_in_afresh(self) -> None:
-        """PAM sets a connection's environment and groups once, when it is made."""
+        """Have the next call make a new connection: PAM sets its environment and groups only once."""
         self.connection.disconnect()
-        self.facts, self.changed_since_login = {}, False
-
-    def soak(self, request: Mapping[str, Any], seconds: float) -> dict[str, Any]:
-        """The host runs it alone; this only looks in, over a new connection whenever one is lost."""
-        self.connection.call("soak.start", request={**request, "duration": seconds})
-        started = time.monotonic()
-        deadline = started + seconds + request["seconds"] * len(request["jobs"]) + 120
-        while time.monotonic() < deadline:
-            self.connection.progress(f"soaking, {time.monotonic() - started:.0f} of {seconds:.0f} s")
-            try:
-                if found := self.connection.call("soak.collect"):
-                    self.connection.call("soak.clear")
-                    return dict(json.loads(found["soak"]))
-            except HostError as error:
-                if error.state != "unreachable":
-                    raise
-            time.sleep(min(10, max(0.5, seconds / 30)))
-        raise HostError(
-            "The soak's result could not be fetched.",
-            "Run the same command again to collect it.",
-            "unreachable",
-        )
+        self.snapshot, self.changed_since_login = None, False

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from rocmfleet.hardware import targets
+from rocmfleet.host.probe.records import PciDevice
 
 UNKNOWN = "unknown"
 GPU_CLASSES = ("0x03", "0x12")  # Display controllers and processing accelerators.
@@ -48,15 +49,14 @@ def from_node(node: int, text: str) -> Gpu | None:
     )
 
 
-def from_pci(address: str, text: str) -> Gpu | None:
-    device, kind, driver = [*text.split(), "", "", ""][:3]
-    if not kind.startswith(GPU_CLASSES):
+def from_pci(address: str, device: PciDevice) -> Gpu | None:
+    if not device["kind"].startswith(GPU_CLASSES):
         return None
-    number = int(device, 16)
-    return Gpu(targets.TARGET_OF_DEVICE.get(number, UNKNOWN), address, number, driver)
+    number = int(device["device"], 16)
+    return Gpu(targets.TARGET_OF_DEVICE.get(number, UNKNOWN), address, number, device["driver"])
 
 
-def detect(nodes: Mapping[str, str], pci: Mapping[str, str]) -> tuple[Gpu, ...]:
+def detect(nodes: Mapping[str, str], pci: Mapping[str, PciDevice]) -> tuple[Gpu, ...]:
     """In KFD's order, which is the order that ROCr counts in; then those that only PCI knows."""
     up = [gpu for n in sorted(nodes, key=int) if (gpu := from_node(int(n), nodes[n]))]
     placed = {gpu.pci for gpu in up}

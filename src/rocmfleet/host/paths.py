@@ -40,6 +40,7 @@ RUNTIMES = "/opt/rocmfleet"
 # A wheel gets a copy of each patched library, named `<library>.patched-<runtime>`.
 WHEEL_COPY = ".patched-"
 DKMS_NAME = "rocmfleet-amdgpu"
+DKMS_TREE = "/var/lib/dkms/" + DKMS_NAME
 
 GRUB_CONFIG = "/boot/grub/grub.cfg"
 GRUB_CUSTOM = "/boot/grub/custom.cfg"

@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import stat
 
-from rocmfleet.host.wire import only_root_writes
-
 NOBODY = 65534
+ACL = "system.posix_acl_access"
 # As in the kernel's own path lookup.
 MAX_LINK_HOPS = 40
 MAX_USER_FILE_BYTES = 1 << 20
@@ -62,6 +61,17 @@ def signature(path: str) -> str:
     """Changes whenever the file's content may have."""
     info = os.lstat(path)
     return f"{info.st_ino}:{info.st_size}:{info.st_mtime_ns}:{info.st_ctime_ns}"
+
+
+def only_root_writes(path: str) -> bool:
+    """Whether root owns a file or folder, and neither its mode nor an ACL lets anyone else write to it."""
+    info = os.stat(path)
+    if info.st_uid or info.st_mode & 0o002:
+        return False
+    if not info.st_mode & 0o020:
+        return True
+    # With an ACL, the group's bits are the mask of what it grants to others.
+    return not info.st_gid and ACL not in os.listxattr(path)
 
 
 def untrusted_part(path: str) -> str:

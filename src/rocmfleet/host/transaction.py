@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import os
 
-from rocmfleet.host import files, generations, paths
-from rocmfleet.host import state as store
-from rocmfleet.host.probe import boot_id, kernels
-from rocmfleet.host.reading import names, untrusted_part, which
-from rocmfleet.host.wire import DATA, HostError, explain, peer, progress, resolve, try_login
+from rocmfleet.host import errors, paths, server, triggers
+from rocmfleet.host.checks import logins
+from rocmfleet.host.errors import HostError, RefusedError
+from rocmfleet.host.mechanisms import driver, runtime
+from rocmfleet.host.probe import boot, facts
+from rocmfleet.host.probe.records import Reading
+from rocmfleet.host.reading import untrusted_part
+from rocmfleet.host.records import Baseline, Command, Event, Order, OrderStep, State, StepCall, Trigger
+from rocmfleet.host.store import generations
+from rocmfleet.host.store import state as store
+from rocmfleet.host.system import commands, files, program
+from rocmfleet.host.wire import EVENT, peer, progress, try_login
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any, Dict
-
-    from rocmfleet.host.state import State
-
-    Step = Dict[str, Any]
-
-FOLLOW_UPS = {
-    "ldconfig": ("ldconfig",),
-    "daemon-reload": ("systemctl", "daemon-reload"),
-    "update-grub": ("update-grub",),
-}
 # The history is written before the steps run, and has this until the last of them has ended.
 UNFINISHED = " (planned, and not finished)"
 
@@ -32,23 +25,19 @@ class LockoutError(HostError):
     """Logins did not survive a change, and the change has been undone."""
 
 
-def perform(state: State, step: Step) -> None:
-    progress(f"{step['action']} {step['target']}")
-    if step.get("then"):
-        store.record(state, "owed", step["then"])
-    resolve(step["do"])(state, **step["with"])
+def perform(state: State, step: StepCall) -> None:
+    if step["trigger"]:
+        triggers.note(state, step["trigger"])
+    server.function_named(step["function"])(state, **step["arguments"])
 
 
-def follow_up(state: State, name: str) -> None:
-    command = FOLLOW_UPS[name]
-    if which(command[0]) and (name != "daemon-reload" or os.path.isdir("/run/systemd/system")):
-        resolve("commands.run")(*command, limit="slow")
-    store.forget(state, "owed", name)
-
-
-def tell(**event: object) -> None:
+def tell(event: Event) -> None:
     """Report each step as it ends, so that the control machine knows of it even if nothing more arrives."""
-    peer.send(DATA, json.dumps(event).encode() + b"\n")
+    peer.send(EVENT, event)
+
+
+def indexes(steps: list[OrderStep]) -> list[int]:
+    return [step["index"] for step in steps]
 
 
 def tidy(state: State) -> None:
@@ -57,39 +46,38 @@ def tidy(state: State) -> None:
         if target.startswith("/") and not untrusted_part(os.path.dirname(target)):
             files.discard(files.sibling(target))
     store.sweep(state)
-    if names(paths.MANIFESTS):
-        resolve("runtime.prune")(generations.names_in_use(state, "runtime"))
-    if state["drivers"]:
-        resolve("driver.prune")(state, generations.names_in_use(state, "driver"))
+    runtime.prune(generations.names_in_use(state, "runtime"))
+    driver.prune(state, generations.names_in_use(state, "driver"))
     for path in sorted(state["made"], reverse=True):
         if os.path.isdir(path) and not os.path.islink(path) and not os.listdir(path):
             os.rmdir(path)
         if not os.path.lexists(path):
-            store.forget(state, "made", path)
+            store.forget(state["made"], path)
     state["files"] = {path: content for path, content in state["files"].items() if os.path.lexists(path)}
-    installed = kernels()
+    installed = boot.kernels()
     state["images"] = {kernel: held for kernel, held in state["images"].items() if kernel in installed}
 
 
 class Transaction:
     """One order on its way through a host, under the lock."""
 
-    def __init__(self, state: State, order: dict[str, Any]) -> None:
+    def __init__(self, state: State, order: Order) -> None:
         self.state, self.order = state, order
-        self.done: list[Step] = []
-        self.failed: list[Step] = []
-        # What goes back into the state if the change has to be undone.
-        self.earlier = {
-            **generations.record_of(state),
-            **{key: state[key] for key in ("boot", "fallback", "rollout", "unfinished")},
-        }
-        self.expected_at_boot = state["trial"].get("expected", {})
+        self.done: list[OrderStep] = []
+        self.failed: list[OrderStep] = []
+        # What the record goes back to if the change has to be undone.
+        self.earlier = generations.copy_for_editing(state)
+        self.expected_at_boot = state["trial"]["expected"] if state["trial"] else {}
+
+    def perform(self, step: OrderStep) -> None:
+        progress(f"{step['action'] or 'check'} {step['target']}")
+        perform(self.state, step["call"])
 
     def prepare(self) -> None:
         """Run the steps that come before the generation is recorded. If one fails, nothing has changed."""
         try:
             for step in self.order["first"]:
-                perform(self.state, step)
+                self.perform(step)
         except Exception:
             tidy(self.state)
             store.save(self.state)
@@ -99,55 +87,56 @@ class Transaction:
         """Record the generation, and what is about to change."""
         state, order = self.state, self.order
         state["serial"] += 1
-        generations.enter(state, order["generation"], order["reject"])
-        if order["boot"]:
-            state["boot"] = {**order["boot"], "id": boot_id()}
+        if order["rejection"] and isinstance(order["generation"], int):
+            generations.reject(state, order["generation"], order["rejection"])
+        generations.enter(state, order["generation"], generations.fallback_of(state))
+        state["boot"] = order["boot"] or state["boot"]
         if order["summary"]:
-            state["fallback"] = {}
-            state["rollout"] = order["rollout"]
-            store.log(state, order["who"], order["summary"] + UNFINISHED)
+            state["fallback"], state["proven"], state["baseline"] = None, "", order["baseline"]
+            store.log(state, order["who"], order["summary"] + UNFINISHED, order["command"])
         for step in order["steps"]:
-            if state["trial"] and step.get("undo"):
-                state["trial"]["undo"].setdefault(step["do"] + " " + step["target"], step["undo"])
+            if state["trial"] and step["undo"]:
+                state["trial"]["undo"].setdefault(
+                    f"{step['undo']['function']} {step['target']}", step["undo"]
+                )
         targets = {step["target"] for step in order["steps"]}
         state["unfinished"] = sorted(targets.union(state["unfinished"]))
         store.save(state)
-        tell(generation=state["current"], done=[step["index"] for step in order["first"]])
+        tell({"generation": state["current"], "done": indexes(order["first"])})
 
-    def attempt(self, step: Step) -> None:
+    def attempt(self, step: OrderStep) -> None:
         """Run a step. A way back carries on past one that fails, and any change past an optional one."""
         if any(failed["target"] == step["needs"] for failed in self.failed):
             return
         try:
-            perform(self.state, step)
+            self.perform(step)
         except Exception as error:
-            if not (step["optional"] or self.order["carry_on"]):
+            if self.order["command"] == Command.APPLY and not step["optional"]:
                 raise
             self.failed.append(step)
-            tell(failed=step["index"], **vars(explain(error)))
+            tell({"failed": step["index"], "error": errors.as_record(error)})
         else:
             self.done.append(step)
-            tell(done=[step["index"]])
+            tell({"done": [step["index"]]})
 
-    def undo(self, steps: list[Step]) -> None:
+    def undo(self, steps: list[OrderStep]) -> None:
         """Undo each of these steps that can be, last first, whatever becomes of the others."""
-        undoing = [{**step, **step["undo"]} for step in reversed(steps) if step["undo"]]
-        if any(step["then"] == "ldconfig" for step in undoing):
-            rebuild_cache = {"do": "transaction.follow_up", "with": {"name": "ldconfig"}, "then": ""}
-            undoing.append({**steps[-1], **rebuild_cache, "target": "ldconfig"})
-        trouble = None
-        for step in undoing:
+        progress("undoing")
+        troubles = []
+        for undo in [step["undo"] for step in reversed(steps) if step["undo"]]:
             try:
-                perform(self.state, {**step, "action": "undo"})
+                perform(self.state, undo)
             except Exception as error:
-                trouble = explain(error)
-        if trouble:
+                troubles.append(errors.explain(error).message)
+        if Trigger.LDCONFIG in self.state["pending_triggers"]:
+            triggers.fire(self.state, Trigger.LDCONFIG)
+        if troubles:
             raise HostError(
-                f"Logins may be broken, and the change could not be undone: {trouble.message}",
+                f"Logins may be broken, and the change could not be undone: {troubles[0]}",
                 "Keep any open session, and follow docs/recovery.md.",
             )
         self.done = [step for step in self.done if step not in steps]
-        tell(undone=[step["index"] for step in steps])
+        tell({"undone": indexes(steps)})
 
     def prove_logins(self) -> None:
         """Undo the steps that logins depend on, unless a login shell and a fresh connection still work."""
@@ -155,16 +144,14 @@ class Transaction:
         if not steps:
             return
         progress("trying a login")
-        shell_works = resolve("logins.shell_works")
-        if not shell_works():
+        if not logins.shell_works():
             self.undo(steps)
-            if shell_works():
+            if logins.shell_works():
                 raise LockoutError("With this change, a login shell no longer starts.")
             for step in steps:  # That login never worked here, so it shows nothing.
                 self.attempt(step)
-            tell(
-                warning="A login shell fails for `nobody` with or without this change, so only SSH was tried."
-            )
+            warning = "A login shell fails for `nobody` even without this change, so only SSH was tried."
+            tell({"warning": warning})
         problem = try_login()
         if problem:
             self.undo(steps)
@@ -172,21 +159,40 @@ class Transaction:
 
     def withdraw(self, lockout: LockoutError) -> HostError:
         """Put the record back to the generation that the host had, after a lockout was undone."""
-        state = self.state
-        remaining = {step["target"] for step in self.done if step["action"] != "check"}
-        state.update(self.earlier, unfinished=sorted(remaining.union(self.earlier["unfinished"])))
+        state, earlier = self.state, self.earlier
+        state["current"], state["latest"] = earlier["current"], earlier["latest"]
+        state["generations"], state["rejected"] = earlier["generations"], earlier["rejected"]
+        state["proven"], state["baseline"] = earlier["proven"], earlier["baseline"]
+        state["boot"], state["fallback"] = earlier["boot"], earlier["fallback"]
+        remaining = {step["target"] for step in self.done if step["action"]}
+        state["unfinished"] = sorted(remaining.union(earlier["unfinished"]))
         if state["trial"]:
             state["trial"]["expected"] = self.expected_at_boot
         store.log(state, self.order["who"], "undone, as logins failed")
         tidy(state)
-        uploads = [step["index"] for step in self.order["first"] if not os.path.lexists(step["target"])]
-        tell(generation=state["current"], undone=uploads)
+        pruned = [step for step in self.order["first"] if step["target"].startswith("/")]
+        tell(
+            {
+                "generation": state["current"],
+                "undone": indexes([step for step in pruned if not os.path.lexists(step["target"])]),
+            }
+        )
         return HostError(
             f"{lockout.message}\nThe environment and the linker were put back as they were.",
             "Find the variable or library that logins cannot bear, and take it out of the profile.",
         )
 
+    def finish(self) -> None:
+        state = self.state
+        if self.order["command"] == Command.REMOVE:
+            generations.forget(state, generations.fallback_of(state))
+        tidy(state)
+        state["unfinished"] = []
+        if self.order["summary"]:
+            state["history"][-1]["what"] = self.order["summary"]
+
     def run(self) -> None:
+        """Run the steps. Logins are proved after the last one that they depend on, or after a failure."""
         steps = self.order["steps"]
         proof_at = max((index + 1 for index, step in enumerate(steps) if step["login"]), default=0)
         try:
@@ -200,26 +206,28 @@ class Transaction:
         for step in steps[proof_at:]:
             self.attempt(step)
         if all(step["optional"] for step in self.failed):
-            if self.order["forget"]:
-                generations.forget(self.state)
-            tidy(self.state)
-            self.state["unfinished"] = []
-            if self.order["summary"]:
-                self.state["history"][-1]["what"] = self.order["summary"]
+            self.finish()
 
 
-def converge(order: dict[str, Any]) -> dict[str, str]:
+def take_over_trial() -> None:
+    """An open trial's unit runs the release that armed it, which may not read the state that we write."""
+    if os.path.isdir(paths.PROGRAM):
+        from rocmfleet.host.mechanisms import trial  # It imports this module.
+
+        program.install(paths.PROGRAM, trial.run_unit)
+
+
+def converge(order: Order) -> Reading:
     """Run a plan's steps, and answer with a fresh probe."""
     peer.all_sources()  # While there is still a connection to get them over.
     with store.locked() as state:
-        if state["serial"] != order["serial"] or boot_id() != order["boot_id"]:
-            raise HostError(
+        if state["serial"] != order["serial"] or boot.boot_id() != order["boot_id"]:
+            raise RefusedError(
                 "The host changed after the plan was made; nothing was done.",
                 "Another run or a reboot came between. Run again.",
-                "refused",
             )
-        if order["limits"]:
-            resolve("commands.limits").update(order["limits"])
+        take_over_trial()
+        commands.limits.update(order["limits"])
         state["images"].update(order["images"])
         transaction = Transaction(state, order)
         transaction.prepare()
@@ -228,14 +236,21 @@ def converge(order: dict[str, Any]) -> dict[str, str]:
             transaction.run()
         finally:
             store.save(state)
-        facts: dict[str, str] = resolve("probe.probe")(**order["probe"])
-        return facts
+        return facts.probe(order["probe"])
 
 
-def note_rollout(who: str, progress_made: dict[str, Any]) -> dict[str, str]:
+def note_baseline(baseline: Baseline) -> None:
+    """Note what a roll-out found here, where it has no change to send that with."""
     with store.locked() as state:
-        state["rollout"] = progress_made
-        if progress_made.get("proven"):
-            store.log(state, who, "verified")
+        take_over_trial()
+        state["proven"], state["baseline"] = "", baseline
         store.save(state)
-    return {}
+
+
+def note_proof(who: str, key: str) -> None:
+    """Note that a roll-out has verified the generation with this key."""
+    with store.locked() as state:
+        take_over_trial()
+        state["proven"], state["baseline"] = key, None
+        store.log(state, who, "verified")
+        store.save(state)

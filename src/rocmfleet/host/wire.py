@@ -1,12 +1,11 @@
-"""The host's end of the link: answer calls on standard input until it closes.
+"""The host's end of the link. It is the first code to arrive, and it imports the rest over the link.
 
-Calls come from the control machine, which is trusted, in marshal format. Answers go back as
-frames of plain bytes: a tag, a length and the body. An answer is a flat map of text to text.
+Both ends send frames: a tag, a length and a body. A body is JSON, except for the bytes of a file.
 """
 
 from __future__ import annotations
 
-import marshal
+import _json  # The json package itself would add a third to what a converged host spends.
 import os
 import sys
 import time
@@ -15,22 +14,41 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import Any, BinaryIO
+    from typing import IO, Any
 
-ANSWER, ERROR, PROGRESS, DATA = b"A", b"E", b"P", b"D"
+# From the host.
+ANSWER, ERROR, PROGRESS, EVENT = b"A", b"E", b"P", b"V"
 NEED_CODE, NEED_FILE, NEED_LOGIN = b"C", b"F", b"L"
-SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# From the control machine: a call, or what the host has asked for.
+MESSAGE = b"M"
+# From either: a piece of a file. An empty one ends an upload.
+BYTES = b"B"
 BEAT_SECONDS = 5
 # How long a host waits to hear that a fresh login worked, before it takes silence for a no.
 LOGIN_PROOF_SECONDS = 180
 
 
-class HostError(Exception):
-    """One host's trouble. `state` is what the report calls that host."""
+class Decoding:
+    """The settings that `json.loads` has by default."""
 
-    def __init__(self, message: str, hint: str = "", state: str = "failed") -> None:
-        super().__init__(message)
-        self.message, self.hint, self.state = message, hint, state
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
+
+
+def encode(value: object) -> bytes:
+    encoder = _json.make_encoder(
+        None, list, _json.encode_basestring_ascii, None, ":", ",", False, False, True
+    )
+    return "".join(encoder(value, 0)).encode()
+
+
+def decode(body: bytes) -> Any:
+    settings: Any = Decoding
+    return _json.make_scanner(settings)(body.decode(), 0)[0]
+
+
+def frame(tag: bytes, body: bytes) -> bytes:
+    return tag + len(body).to_bytes(4, "big") + body
 
 
 class Peer:
@@ -40,24 +58,38 @@ class Peer:
         self.listening = False
         self.last_heard = 0.0
         self.sources: dict[str, str] = {}
+        self.has_all_sources = False
 
-    def send(self, tag: bytes, body: bytes = b"") -> None:
+    def send_bytes(self, tag: bytes, body: bytes) -> None:
         self.last_heard = time.monotonic()
-        frame = memoryview(tag + len(body).to_bytes(4, "big") + body)
+        unsent = memoryview(frame(tag, body))
         try:
-            while frame and self.listening:
-                frame = frame[os.write(1, frame) :]
+            while unsent and self.listening:
+                unsent = unsent[os.write(1, unsent) :]
         except OSError:
             # A change that has begun is finished, whoever is left to hear of it.
             self.listening = False
 
+    def send(self, tag: bytes, value: object = None) -> None:
+        self.send_bytes(tag, encode(value))
+
+    def receive_bytes(self) -> bytes:
+        header = sys.stdin.buffer.read(5)
+        size = int.from_bytes(header[1:], "big")
+        body = sys.stdin.buffer.read(size)
+        if len(header) < 5 or len(body) < size:
+            raise EOFError
+        return body
+
     def receive(self) -> Any:
-        return marshal.load(sys.stdin.buffer)
+        return decode(self.receive_bytes())
 
     def all_sources(self) -> dict[str, str]:
-        if __package__ + ".files" not in self.sources:
+        """The text of every module of this package. At first only the probe's are here."""
+        if not self.has_all_sources:
             self.send(NEED_CODE)
             self.sources.update(self.receive())
+            self.has_all_sources = True
         return self.sources
 
     # The import system's finder and loader, for modules that come over the link.
@@ -79,29 +111,21 @@ class Peer:
 peer = Peer()
 
 
-def pack(fields: dict[str, str]) -> bytes:
-    parts = [part.replace("\0", "\ufffd") for pair in fields.items() for part in pair]
-    return "\0".join(parts).encode(errors="surrogatepass")  # A name that is not UTF-8 arrives with U+FFFD.
-
-
 def progress(text: str) -> None:
-    peer.send(PROGRESS, text.encode(errors="replace"))
+    peer.send(PROGRESS, text)
 
 
 def beat() -> None:
     """Show the control machine that slow work is still going."""
     if time.monotonic() - peer.last_heard > BEAT_SECONDS:
-        peer.send(PROGRESS)
+        progress("")
 
 
-def fetch(name: str, sink: BinaryIO) -> None:
-    """Have the control machine stream the file that it offered as `name`."""
-    peer.send(NEED_FILE, name.encode())
-    try:
-        for chunk in iter(peer.receive, b""):
-            sink.write(chunk)
-    except EOFError:
-        raise HostError("The upload was cut off.") from None
+def fetch(checksum: str, sink: IO[bytes]) -> None:
+    """Have the control machine stream the file with this checksum. Raises EOFError if it is cut off."""
+    peer.send(NEED_FILE, checksum)
+    for chunk in iter(peer.receive_bytes, b""):
+        sink.write(chunk)
 
 
 def try_login() -> str:
@@ -117,55 +141,10 @@ def try_login() -> str:
     return "the control machine went away before it had tried one."
 
 
-def resolve(name: str) -> Any:
-    """The function that `module.function` names in this package."""
-    module, _, function = name.partition(".")
-    return getattr(__import__(__package__ + "." + module, fromlist=[function]), function)
-
-
-def explain(error: Exception) -> HostError:
-    if isinstance(error, HostError):
-        return error
-    if isinstance(error, OSError) and error.strerror:
-        where = error.filename or "The host"
-        return HostError(f"{where}: {error.strerror}.", "Mend that on the host, then run again.")
-    return HostError(f"Unexpected {error!r} on the host.", "Please report this as a bug.")
-
-
-def only_root_writes(path: str) -> bool:
-    """Whether root owns a file or folder, and neither its mode nor an ACL lets anyone else write to it."""
-    info = os.stat(path)
-    if info.st_uid or info.st_mode & 0o002:
-        return False
-    if not info.st_mode & 0o020:
-        return True
-    # With an ACL, the group's bits are the mask of what it grants to others.
-    return not info.st_gid and "system.posix_acl_access" not in os.listxattr(path)
-
-
-def clean_environment() -> None:
-    """Older Debian lets the group staff write to /usr/local; root runs nothing from there then."""
-    folders = [one for one in SEARCH_PATH.split(":") if os.path.isdir(one)]
-    trusted = [one for one in folders if only_root_writes(one) and only_root_writes(one + "/..")]
-    os.environ.clear()
-    os.environ.update(PATH=":".join(trusted), LC_ALL="C", HOME="/root", DEBIAN_FRONTEND="noninteractive")
-    os.umask(0o022)
-    os.chdir("/")
-
-
-def serve(sources: dict[str, str]) -> None:
-    peer.sources, peer.listening = sources, True
+def start() -> None:
+    """What the command line calls: take the first modules, and hand over to the server."""
+    peer.sources, peer.listening = peer.receive(), True
     sys.meta_path.insert(0, peer)
-    clean_environment()
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Both streams reach the control machine as one.
-    while peer.listening:
-        try:
-            name, arguments = peer.receive()
-        except (EOFError, OSError):
-            break
-        try:
-            peer.send(ANSWER, pack(resolve(name)(**arguments)))
-        except Exception as error:
-            peer.send(ERROR, pack(vars(explain(error))))
-            break  # Part of an upload may still be on its way.
-    os._exit(0)
+    from rocmfleet.host import server
+
+    server.serve()

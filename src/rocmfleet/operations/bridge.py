@@ -11,18 +11,18 @@ from pyinfra.api.host import Host
 from pyinfra.api.state import State
 from pyinfra.context import ctx_host
 
-from rocmfleet.fleet.artifacts import Store
-from rocmfleet.fleet.folder import Folder, folder_at
-from rocmfleet.fleet.runs import guarded
+from rocmfleet.fleet.parallel import guarded
 from rocmfleet.fleet.session import Session
-from rocmfleet.host.wire import HostError
-from rocmfleet.plan.goals import Apply, Goal
+from rocmfleet.fleet.workspace.artifacts import Store
+from rocmfleet.fleet.workspace.folder import Folder, folder_at
+from rocmfleet.host.errors import RefusedError
+from rocmfleet.plan.model.goals import Apply, Goal
+from rocmfleet.plan.model.results import Result
 from rocmfleet.plan.planner import Plan
-from rocmfleet.plan.snapshot import Snapshot
 from rocmfleet.problems import InputError
 from rocmfleet.profile.document import Document
 from rocmfleet.report import terminal
-from rocmfleet.report.model import BAD_STATES, HostReport, report_of
+from rocmfleet.report.model import BAD_STATUSES, HostReport, report_of
 from rocmfleet.report.text import plain
 
 Commands = Generator[FunctionCommand, None, None]
@@ -35,32 +35,32 @@ class Visit:
 
     host: Host
     session: Session
-    ours: int = 0
-    theirs: int = 0
+    own_op_count: int = 0
+    other_op_count: int = 0
     said: set[str] = field(default_factory=set)
 
     def begin(self) -> None:
-        """Somebody else's operation may have changed the host since it was read."""
+        """Count an operation, and forget the probe if somebody else's has run since."""
         if self.host.state.is_executing:
-            theirs = self.host.state.get_results_for_host(self.host).ops - self.ours
-            if theirs != self.theirs:
-                self.session.facts, self.theirs = {}, theirs
-            self.ours += 1
+            others = self.host.state.get_results_for_host(self.host).ops - self.own_op_count
+            if others != self.other_op_count:
+                self.session.snapshot, self.other_op_count = None, others
+            self.own_op_count += 1
 
     def attempt(self, work: Callable[[], HostReport]) -> HostReport:
         def checked() -> HostReport:
             try:
                 return work()
             except InputError as error:
-                raise HostError(str(error), "", "refused") from None
+                raise RefusedError(str(error)) from None
 
         try:
-            return guarded(self.host.name, checked, dict)
+            return guarded(self.host.name, checked)
         finally:
             self.session.connection.end_command()
 
     def tell(self, report: HostReport) -> None:
-        """Each thing once, although pyinfra runs an operation twice."""
+        """Log a report. Each thing is said once, although pyinfra runs an operation twice."""
         diff = self.host.state.config.DIFF
         parts = [
             *(terminal.change_lines(change, diff=diff) for change in report.changes),
@@ -68,17 +68,18 @@ class Visit:
             *(
                 terminal.check_lines(check)
                 for check in report.checks
-                if check.result in ("failed", "not-checked")
+                if check.result in (Result.FAILED, Result.NOT_CHECKED)
             ),
-            ["then a reboot is needed, which pyinfra does not start"] * report.reboot,
         ]
+        if report.reboot:
+            parts.append(iter([f"{terminal.REBOOT_NEEDED}, which pyinfra does not start"]))
         fresh = [text for text in map("\n".join, parts) if text and text not in self.said]
         self.said.update(fresh)
         for line in "\n".join(fresh).splitlines():
-            self.host.log(line, logger.error if report.state in BAD_STATES else logger.info)
+            self.host.log(line, logger.error if report.status in BAD_STATUSES else logger.info)
 
     def fail(self) -> Commands:
-        """Raising would stop every host."""
+        """Fail this host alone. Raising would stop every host."""
         if self.host.state.is_executing:
             yield FunctionCommand(lambda state, host: False, (), {})
         else:
@@ -107,6 +108,7 @@ def folder_for(session: Session) -> Folder:
 
 
 def converge(make_goal: GoalMaker) -> Commands:
+    """Plan a goal for the current host, and yield one command that applies it if anything differs."""
     visit, plans = current_visit(), list[Plan]()
     session, executing = visit.session, visit.host.state.is_executing
 
@@ -118,16 +120,16 @@ def converge(make_goal: GoalMaker) -> Commands:
     def change(state: State, host: Host) -> bool:
         after = visit.attempt(lambda: report_of(host.name, session.apply(plans[0])))
         visit.tell(after)
-        if after.state in BAD_STATES:
+        if after.status in BAD_STATUSES:
             done = ", ".join(change.target for change in session.changes_made)
             host.log(plain(f"Changed: {done or 'nothing'}"), logger.error)
-        return after.state not in BAD_STATES
+        return after.status not in BAD_STATUSES
 
     report = visit.attempt(look)
     visit.tell(report)
     if report.changes:
         yield FunctionCommand(change, (), {})
-    elif report.state in BAD_STATES:
+    elif report.status in BAD_STATUSES:
         yield from visit.fail()
 
 
@@ -138,16 +140,18 @@ def as_text(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_text(item) for item in value]
     if isinstance(value, float):
-        raise HostError(f"{value} is a float, and 6.10 would become 6.1.", "Give it as a string.", "refused")
+        raise RefusedError(f"{value} is a float, and 6.10 would become 6.1.", "Give it as a string.")
     return str(int(value) if isinstance(value, bool) else value)
 
 
-def amend(**parts: Any) -> Commands:
+def amend(operation: str, **parts: Any) -> Commands:
+    """Apply the profile that the host was last given, with these keys replaced. None takes one out."""
+
     def make_goal(session: Session) -> Goal:
         folder = folder_for(session)
-        generation = (Snapshot(session.facts) if session.facts else session.look()).generation
+        generation = (session.snapshot or session.look()).generation
         data = as_text({**(generation["profile"] if generation else {}), **parts})
-        name = f"operation {next(iter(parts))}"
+        name = f"operation {operation}"
         profile = folder.admit(folder.library.amended(name, Document(name, data)), name)
         return Apply(profile, folder.fixes)
 

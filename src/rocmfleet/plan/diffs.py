@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Collection
 
+from rocmfleet.plan.model.results import Action
 from rocmfleet.profile.secrets import HIDDEN, may_be_secret, without_secrets
 
 SETTING = re.compile(r"""[ \t]*(?:export[ \t]+|Environment="?|options[ \t]+\w+[ \t]+)?([A-Za-z_]\w*)=""")
@@ -11,10 +12,10 @@ SETTING = re.compile(r"""[ \t]*(?:export[ \t]+|Environment="?|options[ \t]+\w+[ 
 SHOWABLE_NAME = re.compile(r"[ \t]*(?:export[ \t]+)?[A-Z][A-Z0-9_]{0,40}=(?=[^=])")
 
 
-def action_for(before: str | None, after: str | None) -> str:
+def action_for(before: str | None, after: str | None) -> Action:
     if before is None:
-        return "create"
-    return "delete" if after is None else "update"
+        return Action.CREATE
+    return Action.DELETE if after is None else Action.UPDATE
 
 
 def setting_name(line: str) -> str:

@@ -1,53 +1,85 @@
 """A plan while the mechanisms add to it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any, Concatenate
 
-from rocmfleet.host import paths
+from rocmfleet.host import paths, triggers
+from rocmfleet.host.records import Trigger
+from rocmfleet.host.system import owned_files
 from rocmfleet.plan import diffs, ownership
-from rocmfleet.plan.results import Change, Check, Finding, step
-from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.plan.model.artifacts import Artifacts
+from rocmfleet.plan.model.calls import Answer, Arguments, Question, artifact_question, question, step
+from rocmfleet.plan.model.results import Action, Change, Check, Finding, HostStatus, Level
+from rocmfleet.plan.model.snapshot import Snapshot
 
-OWNED_MODE = "100644 0"
 COPY_KEPT = f" a copy of the present file is kept in {paths.ORIGINALS}\n"
 
 
 @dataclass
 class Draft:
     snapshot: Snapshot
-    changes: list[Change] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    checks: list[Check] = field(default_factory=list)
-    questions: list[str] = field(default_factory=list)
-    held: str = ""
-    """The host's state, if nothing at all may be done to it."""
     going_back: bool = False
     """A rollback or a removal, which leaves out a step that cannot be done and takes the others."""
-    contents: dict[str, str | None] = field(default_factory=dict)
-    """What each whole file that this plan changes will hold."""
+    changes: list[Change] = field(default_factory=list)
+    """Mechanisms call `add`, and do not read this: the planner tells each what the others have planned."""
+    findings: list[Finding] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    questions: list[Question[Any]] = field(default_factory=list)
+    blocked: HostStatus | None = None
+    """The host's status, if nothing at all may be done to it."""
+    triggered: set[Trigger] = field(default_factory=set)
+    fired: set[Trigger] = field(default_factory=set)
 
-    @property
-    def changes_boot(self) -> bool:
-        return any(change.boot for change in self.changes)
+    def add(self, *changes: Change) -> None:
+        """Have the host make these changes after those that were added before."""
+        for change in changes:
+            self.changes.append(change)
+            if change.step and change.step.trigger:
+                self.triggered.add(change.step.trigger)
 
-    def ask(self, question: str) -> str | None:
-        """None means unknown, never absent."""
-        if question not in self.snapshot.facts and question not in self.questions:
-            self.questions.append(question)
-        return self.snapshot.facts.get(question)
+    def answer_to(self, asked: Question[Answer]) -> Answer | None:
+        if asked not in self.snapshot.answers and asked not in self.questions:
+            self.questions.append(asked)
+        return self.snapshot.answer(asked)
 
-    def refuse(self, message: str, hint: str = "", state: str = "refused") -> None:
-        self.findings.append(Finding("note" if state == "deferred" else "error", message, hint))
-        self.held = self.held if self.held == "refused" else state
+    def ask(
+        self, function: Callable[Arguments, Answer], /, *positional: Arguments.args, **named: Arguments.kwargs
+    ) -> Answer | None:
+        """What a function returns on the host. None means not known yet; the plan is then made again."""
+        return self.answer_to(question(function, *positional, **named))
 
-    def refuse_step(self, message: str, hint: str = "") -> None:
+    def ask_artifacts(
+        self,
+        method: Callable[Concatenate[Artifacts, Arguments], Answer],
+        /,
+        *positional: Arguments.args,
+        **named: Arguments.kwargs,
+    ) -> Answer | None:
+        """Like `ask`, for the archives on the control machine."""
+        return self.answer_to(artifact_question(method, *positional, **named))
+
+    def block(self, status: HostStatus, finding: Finding) -> None:
+        """Have nothing done to the host. A refusal outranks the other reasons for that."""
+        self.findings.append(finding)
+        if self.blocked != HostStatus.REFUSED:
+            self.blocked = status
+
+    def refuse(self, message: str, hint: str = "", *, risk: str = "") -> None:
+        self.block(HostStatus.REFUSED, Finding(Level.ERROR, message, hint, risk))
+
+    def defer(self, message: str, hint: str) -> None:
+        self.block(HostStatus.DEFERRED, Finding(Level.NOTE, message, hint))
+
+    def refuse_step(self, message: str, hint: str = "", *, risk: str = "") -> None:
         """The host lacks what one step needs. It takes the others."""
-        self.findings.append(Finding("error", message, hint))
+        self.findings.append(Finding(Level.ERROR, message, hint, risk))
 
     def warn(self, message: str, hint: str = "") -> None:
-        self.findings.append(Finding("warning", message, hint))
+        self.findings.append(Finding(Level.WARNING, message, hint))
 
     def note(self, message: str, hint: str = "") -> None:
-        self.findings.append(Finding("note", message, hint))
+        self.findings.append(Finding(Level.NOTE, message, hint))
 
     def obstruct(self, message: str, hint: str) -> None:
         """Something on the host stands in the way of a step. Half a profile is not applied for that."""
@@ -63,18 +95,21 @@ class Draft:
             self.obstruct(*obstacle)
         return not obstacle
 
-    def content_of(self, path: str) -> str | None:
-        """What will be in a file under one of our names once the plan is carried out."""
-        return self.contents.get(path, self.snapshot.file(path))
-
     def own(
-        self, path: str, content: str | None, then: str = "", *, boot: bool = False, login: bool = False
+        self,
+        path: str,
+        content: str | None,
+        trigger: Trigger | None = None,
+        *,
+        boot: bool = False,
+        login: bool = False,
     ) -> bool:
         """Make a file of ours hold `content`, or not exist. Say whether that is a change."""
         snapshot, before = self.snapshot, self.snapshot.file(path)
         if before is None and content is None:
             return False
-        is_as_wanted = before == content and snapshot["mode " + path] == OWNED_MODE
+        is_as_wanted = ownership.is_as_wanted(snapshot, path, content)
+        write = step(owned_files.write, path, content)
         if ownership.is_foreign(snapshot, path):
             message = f"{path} has one of rocmfleet's names, but the host has no record that it is ours."
             if content is None:
@@ -82,26 +117,28 @@ class Draft:
             elif not is_as_wanted:
                 self.obstruct(message, "Move it away, then run again.")
             else:
-                claim = step("edits.write", path=path, content=content)
-                self.changes.append(Change(path, "record", " it already holds what we would write\n", claim))
+                self.add(Change(path, Action.RECORD, " it already holds what we would write\n", write))
             return False
         if is_as_wanted or not self.can_write(path, deleting=content is None):
             return False
         edited = before not in (None, content, snapshot.state["files"].get(path))
         diff = diffs.unified(path, ownership.showable(snapshot, path, content or ""), content)
-        diff = (diff or "not a plain file of root's with mode 644\n") + (COPY_KEPT if edited else "")
-        write = step("edits.write", then, path=path, content=content)
-        undo = step("edits.write", then, path=path, content=before, edited=edited)
+        diff = diff or "not a plain file of root's with mode 644\n"
+        if edited:
+            diff += COPY_KEPT
+        undo = step(owned_files.write, path, before, edited=edited).triggering(trigger)
         action = diffs.action_for(before, content)
-        self.changes.append(Change(path, action, diff, write, undo, boot=boot, login=login))
-        self.contents[path] = content
+        self.add(Change(path, action, diff, write.triggering(trigger), undo, boot=boot, login=login))
         return True
 
-    def owes(self, follow_up: str) -> bool:
-        planned = (change.step.then for change in self.changes if change.step)
-        return follow_up in self.snapshot.state["owed"] or follow_up in planned
+    def is_pending(self, trigger: Trigger) -> bool:
+        """Whether this plan, or an earlier run that was cut off, has left a trigger to be fired."""
+        return trigger in self.triggered or trigger in self.snapshot.state["pending_triggers"]
 
-    def follow_up(self, name: str, *, stale: bool = False, boot: bool = False, login: bool = False) -> None:
-        if (stale or self.owes(name)) and all(change.target != name for change in self.changes):
-            run = step("transaction.follow_up", name=name)
-            self.changes.append(Change(name, "run", step=run, boot=boot, login=login))
+    def fire(self, trigger: Trigger, *, stale: bool = False, boot: bool = False, login: bool = False) -> None:
+        """Run a trigger's command at this point, if it is pending or its output is `stale`. It runs once."""
+        if (stale or self.is_pending(trigger)) and trigger not in self.fired:
+            self.fired.add(trigger)
+            self.add(
+                Change(trigger.value, Action.RUN, step=step(triggers.fire, trigger), boot=boot, login=login)
+            )

@@ -2,11 +2,12 @@
 
 from posixpath import dirname
 
+from rocmfleet.host.probe.records import ObstacleKind
 from rocmfleet.plan import diffs
-from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.profile.secrets import may_be_secret
 
-OBSTACLES = {
+OBSTACLES: dict[ObstacleKind, tuple[str, str]] = {
     "writable": (
         "{0} can be written by a user other than root.",
         "Run `chown root: {0}; chmod go-w {0}` on the host.",
@@ -20,21 +21,28 @@ OBSTACLES = {
 
 def is_foreign(snapshot: Snapshot, path: str) -> bool:
     """Whether something stands under a name of ours that we have no record of writing."""
-    if snapshot.file(path) is None:
+    named = snapshot.facts["named_files"].get(path)
+    if named is None:
         return False
-    is_regular = snapshot["mode " + path].startswith("10")
-    return not is_regular or path not in snapshot.state["files"]
+    return not named["is_regular"] or path not in snapshot.state["files"]
+
+
+def is_as_wanted(snapshot: Snapshot, path: str, content: str | None) -> bool:
+    """Whether the file is there, with this content and with the owner and mode that we give it."""
+    named = snapshot.facts["named_files"].get(path)
+    return named is not None and named["text"] == content and named["has_our_mode"]
 
 
 def write_obstacle(snapshot: Snapshot, path: str, *, deleting: bool = False) -> tuple[str, str] | None:
     """Why the file or folder at `path` cannot be written, and what to do about it."""
     for place in (path, dirname(path), dirname(dirname(path))):
-        kind, _, where = snapshot["obstacle " + place].partition(" ")
+        obstacle = snapshot.facts["obstacles"].get(place)
+        if not obstacle or (deleting and obstacle["kind"] in ("writable", "full")):
+            continue
         # Two levels up, only what makes a whole tree untrustworthy counts.
-        applies = kind == "writable" or place != dirname(dirname(path))
-        if kind in OBSTACLES and applies and not (deleting and kind in ("writable", "full")):
-            message, hint = OBSTACLES[kind]
-            return message.format(where), hint.format(where)
+        if obstacle["kind"] == "writable" or place != dirname(dirname(path)):
+            message, hint = OBSTACLES[obstacle["kind"]]
+            return message.format(obstacle["path"]), hint.format(obstacle["path"])
     return None
 
 
@@ -48,7 +56,7 @@ def showable(snapshot: Snapshot, path: str, wanted: str = "") -> str | None:
     names = set(map(diffs.setting_name, ours)) - {""}
     if written is None:
         # Format 1 kept no record of the content, but the generation shows which variables were ours.
-        variables = snapshot.generation["desired"].get("env", {}) if snapshot.generation else {}
+        variables = snapshot.applied.env
         for line in text.split("\n"):
             is_foreign_variable = (
                 diffs.SHOWABLE_NAME.match(line) and diffs.setting_name(line) not in variables

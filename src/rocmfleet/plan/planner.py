@@ -5,28 +5,30 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rocmfleet.host import paths
-from rocmfleet.plan import (
+from rocmfleet.host.records import BootChange, ImageContents, NewGeneration
+from rocmfleet.plan import ownership, self_contained
+from rocmfleet.plan.draft import Draft
+from rocmfleet.plan.mechanisms import (
     access,
     adoption,
-    boot,
     cleanup,
     driver,
-    effect,
     environment,
-    images,
-    libraries,
-    ownership,
-    rollback,
+    initramfs,
+    kernel_args,
+    modprobe,
+    packages,
+    pending_boot,
     runtime,
     trial,
     wheels,
 )
-from rocmfleet.plan.desire import desire
-from rocmfleet.plan.desired import Desired
-from rocmfleet.plan.draft import Draft
-from rocmfleet.plan.goals import Apply, Goal, Remove, Rollback
-from rocmfleet.plan.results import Change, Check, Finding
-from rocmfleet.plan.snapshot import Snapshot
+from rocmfleet.plan.model.calls import Question
+from rocmfleet.plan.model.desired import Desired
+from rocmfleet.plan.model.goals import Apply, Goal, Remove, Rollback
+from rocmfleet.plan.model.results import Action, Change, Check, Finding, HostStatus, Level
+from rocmfleet.plan.model.snapshot import Snapshot
+from rocmfleet.plan.policy import derivation, libraries, rollback
 from rocmfleet.profile.model import Profile, digest
 
 
@@ -35,23 +37,26 @@ class Plan:
     goal: Goal
     snapshot: Snapshot
     findings: tuple[Finding, ...]
-    questions: tuple[str, ...]
-    held: str = ""
-    """`refused`, `rolled-back` or `deferred`: nothing at all may be done."""
+    questions: tuple[Question[Any], ...]
+    blocked: HostStatus | None = None
+    """The host's status, if nothing at all may be done to it."""
     desired: Desired = field(default_factory=Desired)
     key: str = ""
     """Names the pair of profile and desired state, which is what a rollback rejects."""
     steps: tuple[Change, ...] = ()
     checks: tuple[Check, ...] = ()
     reboot: bool = False
+    awaits_module: bool = False
+    """The next boot loads an amdgpu module that this one did not."""
     blacklists: tuple[str, ...] = ()
-    images: dict[str, Any] = field(default_factory=dict)
-    boot_change: dict[str, list[str]] = field(default_factory=dict)
+    images: dict[str, ImageContents] = field(default_factory=dict)
+    """What was learnt of the initramfs images, for the host to note."""
+    boot_change: BootChange | None = None
 
     @property
     def changes(self) -> list[Change]:
         """The steps that a person cares about, in the order in which they run."""
-        return sorted((step for step in self.steps if step.action), key=lambda step: not step.first)
+        return sorted((step for step in self.steps if step.is_shown), key=lambda step: not step.first)
 
     @property
     def applied(self) -> bool:
@@ -61,21 +66,23 @@ class Plan:
             return False
         if isinstance(self.goal, Rollback) and self.goal.to == state["current"]:
             return True  # Even if some of it was left out.
-        return bool((generation["desired"] if generation else {}) == self.desired.data)
+        return (generation["desired"] if generation else {}) == self.desired.data
 
     @property
     def has_work(self) -> bool:
         """Changes, or only notes for the host to keep."""
         generation = self.snapshot.generation
         relabelled = isinstance(self.goal, Apply) and generation is not None and generation["key"] != self.key
-        return not self.held and bool(self.steps or self.images or relabelled)
+        return not self.blocked and bool(self.steps or self.images or relabelled)
 
 
-def generation_entry(goal: Goal, snapshot: Snapshot, desired: Desired, key: str) -> dict[str, Any]:
+def generation_entry(goal: Goal, snapshot: Snapshot, desired: Desired, key: str) -> NewGeneration | int:
     """The generation that the host enters: a new one, or a kept one by its number."""
     if isinstance(goal, Apply) and (desired.data or snapshot.state["current"]):
         return {"key": key, "desired": desired.data, "profile": dict(goal.profile.data)}
-    return {"number": goal.to if isinstance(goal, Rollback) else 0}
+    if isinstance(goal, Rollback) and goal.to:
+        return goal.to
+    return 0
 
 
 def accepted_risks(goal: Goal, snapshot: Snapshot) -> Sequence[str]:
@@ -86,105 +93,141 @@ def accepted_risks(goal: Goal, snapshot: Snapshot) -> Sequence[str]:
     return ()
 
 
-def plan_packages(draft: Draft, desired: Desired, profile: Profile | None) -> bool:
-    """Plan the packages, the kernel module and access to the GPU. Say whether the module changes."""
+def changes_boot(draft: Draft) -> bool:
+    return any(change.boot for change in draft.changes)
+
+
+def plan_software(draft: Draft, desired: Desired, profile: Profile | None) -> tuple[bool, bool]:
+    """Plan the packages, and what needs them. Say whether the packages change, and whether the module does.
+
+    A tool has to be installed before what needs it comes, and still be there when that goes: setfacl for
+    an ACL, and DKMS for a patched module.
+    """
     people = access.survey(draft, desired)
+    tools = [
+        *driver.needed_packages(desired, draft.snapshot),
+        *access.needed_packages(draft.snapshot, people),
+    ]
+    recipe, new_driver = profile.driver if profile else None, False
     if not people.gids:
-        access.plan(draft, desired, people)  # While setfacl is still installed.
-    new_driver = driver.plan(draft, desired, profile.driver if profile else None, access.tools(draft, people))
+        access.plan(draft, desired, people)
+    if not driver.is_patched(desired):
+        new_driver = driver.plan(draft, desired, recipe)
+    installed = packages.plan(draft, desired, tools)
+    if driver.is_patched(desired):
+        new_driver = driver.plan(draft, desired, recipe)
+    new_driver = new_driver or installed.changes_driver
+    if new_driver:
+        driver.require_loadable(draft, desired)
     if people.gids:
         access.plan(draft, desired, people)
-    return new_driver
+    return installed.has_changes, new_driver
 
 
 def converge(draft: Draft, goal: Goal, desired: Desired, key: str, harmful_lines: set[str]) -> Plan:
-    """The order is such that a host cut off after any step still boots."""
-    profile = goal.profile if isinstance(goal, Apply) else None
-    new_driver = plan_packages(draft, desired, profile)
-    rocm = desired.rocm or draft.snapshot.rocm
-    new_runtime = runtime.plan(draft, desired, rocm.version if rocm else "", offered=profile is not None)
+    """Run the mechanisms. Their order is here, and a host that is cut off after any step still boots."""
+    snapshot, profile = draft.snapshot, goal.profile if isinstance(goal, Apply) else None
+
+    new_packages, new_driver = plan_software(draft, desired, profile)
+
+    # What logins depend on, which the host proves before it goes on.
+    wheels.plan_restores(draft, desired)
+    new_runtime = runtime.plan(draft, desired, offered=profile is not None, new_packages=new_packages)
     remaining = adoption.plan(draft, desired, harmful_lines)
-    environment.plan(draft, desired, remaining, accepted_risks(goal, draft.snapshot))
+    environment.plan(draft, desired, remaining, accepted_risks(goal, snapshot))
     wheels.plan_links(draft, desired, switching=new_runtime)
-    boot.plan_options(draft, desired, new_driver=new_driver)
-    learnt = images.plan(draft, new_driver=new_driver)
-    takes_arguments = boot.plan_arguments(draft, desired)
-    if (draft.changes_boot or learnt) and not new_driver:
-        boot.validate(draft, desired)
-    outlook = effect.foresee(draft, desired, remaining, new_driver=new_driver)
-    if draft.changes_boot:
-        images.check_room(draft, trial.plan(draft, desired, outlook.dropped, new_driver=new_driver))
-    reboot = effect.check(draft, desired, outlook, arguments=takes_arguments)
+
+    self_contained.plan(draft, desired)
+
+    # The next boot. A trial is planned last, since it depends on the others, and is armed before them all.
+    options = modprobe.plan(draft, desired, new_driver=new_driver)
+    images = initramfs.plan(draft, options, remaining.edited_options, new_driver=new_driver)
+    takes_arguments = kernel_args.plan(draft, desired)
+    new_boot, arms_trial = changes_boot(draft), False
+    if (new_boot or images.learnt) and not new_driver:
+        modprobe.validate(draft, desired)
+    pending = pending_boot.survey(
+        draft, desired, remaining, options, new_boot=new_boot, new_driver=new_driver
+    )
+    if new_boot:
+        arms_trial = trial.plan(draft, desired, pending.dropped, new_driver=new_driver)
+        initramfs.check_room(draft, images.rebuilt, trial.reserved_bytes(draft) if arms_trial else 0)
+    reboot = pending_boot.check(draft, desired, pending, takes_arguments=takes_arguments)
+
     blacklists = adoption.blacklists(draft, desired, remaining)
     if profile:
         adoption.stray_variables(draft, desired, remaining)
-        libraries.check(draft, desired)
-    entry = generation_entry(goal, draft.snapshot, desired, key)
-    cleanup.plan(draft, entry, forgetting=isinstance(goal, Remove))
-    if draft.changes and (obstacle := ownership.write_obstacle(draft.snapshot, paths.STATE)):
+        libraries.check(draft, desired, new_packages=new_packages)
+    entry = generation_entry(goal, snapshot, desired, key)
+    cleanup.plan(draft, entry, arms_trial=arms_trial, forgetting=isinstance(goal, Remove))
+    if draft.changes and (obstacle := ownership.write_obstacle(snapshot, paths.STATE)):
         draft.refuse(*obstacle)
+
     bare = without_steps(draft, goal, desired, key)
-    return (
-        bare
-        if draft.held
-        else with_record(
-            replace(
-                bare,
-                steps=tuple(draft.changes),
-                checks=tuple(draft.checks),
-                reboot=reboot,
-                blacklists=tuple(blacklists),
-                images=learnt,
-                boot_change={"dropped": outlook.dropped, "reasons": outlook.reasons}
-                if draft.changes_boot
-                else {},
-            )
-        )
+    if draft.blocked:
+        return bare
+    whole = replace(
+        bare,
+        steps=tuple(draft.changes),
+        checks=tuple(draft.checks),
+        reboot=reboot,
+        awaits_module=bool(pending.reasons),
+        blacklists=tuple(blacklists),
+        images=images.learnt,
+        boot_change=pending.as_record(snapshot) if new_boot else None,
     )
+    return with_record(whole)
 
 
 def without_steps(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     findings = tuple(dict.fromkeys(draft.findings))
-    return Plan(goal, draft.snapshot, findings, tuple(draft.questions), draft.held, desired, key)
+    return Plan(goal, draft.snapshot, findings, tuple(draft.questions), draft.blocked, desired, key)
 
 
 def with_record(plan: Plan) -> Plan:
     """Where no file differs, the host's own record may still have to change."""
     state = plan.snapshot.state
     moved = isinstance(plan.goal, Rollback) and plan.goal.to != state["current"]
-    forgetting = isinstance(plan.goal, Remove) and (
-        state["current"] or (state["generations"] and not state["trial"])
-    )
+    has_generations = state["current"] or (state["generations"] and not state["trial"])
+    forgetting = isinstance(plan.goal, Remove) and has_generations
     if not plan.changes and (not plan.applied or moved or forgetting):
-        return replace(
-            plan, steps=(Change(paths.STATE, "update", " the host's record of its generations\n"),)
-        )
+        record = Change(paths.STATE, Action.UPDATE, " the host's record of its generations\n")
+        return replace(plan, steps=(record,))
     return plan
 
 
+def tell_of_failed_trial(draft: Draft) -> None:
+    fallback, open_trial = draft.snapshot.state["fallback"], draft.snapshot.state["trial"]
+    if fallback and draft.blocked != HostStatus.ROLLED_BACK:
+        draft.note(
+            f"The trial boot of generation {fallback['generation']} failed, "
+            f"and the host went back: {fallback['why']}."
+        )
+    if open_trial and open_trial["why"]:
+        draft.warn(
+            f"This trial boot has failed: {open_trial['why']}.",
+            "The host goes back to its last good settings once nobody is logged in.",
+        )
+
+
 def plan(goal: Goal, snapshot: Snapshot) -> Plan:
-    draft, state = Draft(snapshot, going_back=not isinstance(goal, Apply)), snapshot.state
+    """What it takes to bring a host to a goal. If the plan has questions, it is not whole yet."""
+    self_contained.require_known(snapshot)
+    draft = Draft(snapshot, going_back=not isinstance(goal, Apply))
     desired, key, harmful_lines = Desired(), "", set[str]()
     if isinstance(goal, Apply):
-        desired = desire(draft, goal.profile, goal.catalogue)
+        desired = derivation.derive(draft, goal.profile, goal.catalogue)
         key = digest([goal.profile.digest, desired.data])[:24]
-        if key in state["rejected"] and not goal.retry and not draft.questions:
-            message = f"The host has had this profile before, and {state['rejected'][key]}."
-            draft.refuse(message, "Change the profile, or give --retry.", "rolled-back")
+        rejection = snapshot.state["rejected"].get(key)
+        if rejection and not goal.retry and not draft.questions:
+            message = f"The host has had this profile before, and {rejection['message']}."
+            draft.block(
+                HostStatus.ROLLED_BACK, Finding(Level.ERROR, message, "Change the profile, or give --retry.")
+            )
     elif isinstance(goal, Rollback):
         goal = replace(goal, to=rollback.earlier_generation(draft, goal))
         desired, harmful_lines = rollback.review(draft, goal)
-    if state["fallback"] and draft.held != "rolled-back":
-        draft.note(
-            "The trial boot of generation {generation} failed, and the host went back: {why}.".format(
-                **state["fallback"]
-            )
-        )
-    if why := state["trial"].get("why"):
-        draft.warn(
-            f"This trial boot has failed: {why}.",
-            "The host goes back to its last good settings once nobody is logged in.",
-        )
-    if draft.held or draft.questions:
+    tell_of_failed_trial(draft)
+    if draft.blocked or draft.questions:
         return without_steps(draft, goal, desired, key)
     return converge(draft, goal, desired, key, harmful_lines)

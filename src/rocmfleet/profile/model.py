@@ -94,6 +94,8 @@ class Profile:
     onnx_mode: str = ""
     checks: Checks = Checks()
     manual_reboot: bool = False
+    other_keys: Mapping[str, Any] = field(default_factory=dict)
+    """The keys that none of the fields above stands for. Each has a self-contained mechanism."""
 
     @cached_property
     def digest(self) -> str:

@@ -1,10 +1,10 @@
 """Recipes for runtimes that are built from source."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import cast
 
+from rocmfleet.host import recipes
 from rocmfleet.problems import InputError, Problem
 from rocmfleet.profile import document, schema
 from rocmfleet.profile.model import Archive, digest
@@ -17,25 +17,25 @@ BRANCHES = ("main", "master", "develop", "HEAD", "amd-staging", "amd-master", "a
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    data: Mapping[str, Any]
+    data: recipes.Recipe
     """As the build host takes it, with the text of each patch in place."""
     archives: tuple[Archive, ...]
 
     @property
     def rocm(self) -> str:
-        return str(self.data["rocm"])
+        return self.data["rocm"]
 
     def build_name(self, platform: str) -> str:
         return f"{self.name}-{platform}-{digest([self.data, platform])[:16]}"
 
 
 def load(path: Path, root: Path) -> Recipe:
-    found = document.load(path, f"recipes/{path.name}")
-    if problems := schema.check(found, "recipe"):
+    written = document.load(path, f"recipes/{path.name}")
+    if problems := schema.check(written, "recipe"):
         raise InputError(*problems)
     components, archives = [], []
-    for index, given in enumerate(found.data["components"]):
-        where = found.where("components", index)
+    for index, given in enumerate(written.data["components"]):
+        where = written.where("components", index)
         component = {**given, "patches": [read_patch(path.parent, name) for name in given.get("patches", ())]}
         if sum(source in given for source in SOURCES) != 1:
             problems.append(Problem(where, f"A component takes one of: {', '.join(SOURCES)}."))
@@ -56,4 +56,6 @@ def load(path: Path, root: Path) -> Recipe:
         components.append(component)
     if problems:
         raise InputError(*problems)
-    return Recipe(path.stem, {**found.data, "components": components}, tuple(archives))
+    return Recipe(
+        path.stem, cast(recipes.Recipe, {**written.data, "components": components}), tuple(archives)
+    )

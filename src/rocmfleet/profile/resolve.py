@@ -23,6 +23,12 @@ from rocmfleet.profile.secrets import is_secret
 from rocmfleet.profile.values import MAX_ENVIRONMENT_BYTES, MAX_VARIABLES
 
 MAX_PATCH_BYTES = 8 << 20
+# The keys that become fields of a Profile. `description` is for people.
+RESOLVED_KEYS = (
+    *("description", "gpu", "rocm", "fixes", "accept_risk", "module_options", "kernel_args", "env"),
+    *("prepend", "devices", "services", "users", "adopt", "runtime", "pythons", "driver", "tuning"),
+    *("onnx", "checks", "reboot"),
+)
 DRIVER_KEYS = {
     "in-tree": ((), ()),
     "amdgpu-dkms": (("version",), ("mirror", "key")),
@@ -221,6 +227,7 @@ class Resolver:
             onnx_mode=self.data["onnx"].get("mode", "auto") if "onnx" in self.data else "",
             checks=self.checks(),
             manual_reboot=self.data.get("reboot") == "manual",
+            other_keys={key: value for key, value in self.data.items() if key not in RESOLVED_KEYS},
         )
         if self.problems:
             raise InputError(*self.problems)

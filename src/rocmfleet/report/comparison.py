@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from rocmfleet.plan.model.results import Result
 from rocmfleet.problems import InputError, Problem
 from rocmfleet.report.model import HostReport, as_data
 from rocmfleet.report.terminal import MARKS, table
@@ -15,13 +16,14 @@ Outcomes = dict[str, dict[str, str]]
 
 
 def outcomes(hosts: Mapping[str, Any]) -> Outcomes:
-    found: Outcomes = {}
+    by_host: Outcomes = {}
     for name, host in hosts.items():
-        found[name] = {"state": str(host["state"])}
+        by_host[name] = {"state": str(host["state"])}
         for check in host["checks"]:
             more = check.get("cause") or (f"{check['speedup']:.1f}x the CPU" if check.get("speedup") else "")
-            found[name][str(check["name"])] = str(check["result"]) + f" ({more})" * bool(more)
-    return found
+            result = str(check["result"])
+            by_host[name][str(check["name"])] = f"{result} ({more})" if more else result
+    return by_host
 
 
 def load(path: Path) -> Outcomes:
@@ -58,11 +60,11 @@ def lines(compared: list[dict[str, str]]) -> Iterator[str]:
     changed = [row for row in compared if row["before"] != row["after"]]
     yield from table(
         ["Host", "Check", "Before", "After"],
-        ((r["host"], r["check"], cell(r["before"]), cell(r["after"])) for r in changed),
+        ((row["host"], row["check"], cell(row["before"]), cell(row["after"])) for row in changed),
     )
     checks = [row for row in compared if row["check"] != "state"]
     before, after = (
-        f"{sum(row[when].startswith('passed') for row in checks)} of "
+        f"{sum(row[when].startswith(Result.PASSED) for row in checks)} of "
         f"{sum(row[when] != '-' for row in checks)}"
         for when in ("before", "after")
     )

@@ -4,22 +4,29 @@ from collections.abc import Sequence
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from rocmfleet.report.model import BAD_STATES, HostReport
+from rocmfleet.plan.model.results import HostStatus, Level, Result
+from rocmfleet.report.model import BAD_STATUSES, HostReport
 from rocmfleet.report.text import plain
 
 
 def suite_of(report: HostReport) -> TestSuite:
     suite, host = TestSuite(plain(report.name)), plain(report.name)
     overall = TestCase("state", host)
-    said = plain("; ".join([report.state, *(one.message for one in report.findings if one.level == "error")]))
-    if report.state != "ok":
-        overall.result = [Error(said) if report.state in BAD_STATES else Skipped(said)]
+    said = plain(
+        "; ".join(
+            [report.status, *(finding.message for finding in report.findings if finding.level == Level.ERROR)]
+        )
+    )
+    if report.status != HostStatus.OK:
+        overall.result = [Error(said) if report.status in BAD_STATUSES else Skipped(said)]
     suite.add_testcase(overall)
     for check in report.checks:
         case = TestCase(plain(check.name), host, check.seconds)
-        if check.result == "failed":
-            case.result = [Failure(plain(f"{check.detail} {check.hint}".strip()), check.cause or None)]
-        elif check.result != "passed":
+        if check.result == Result.FAILED:
+            case.result = [
+                Failure(plain(f"{check.detail} {check.hint}".strip()), check.cause and check.cause.value)
+            ]
+        elif check.result != Result.PASSED:
             case.result = [Skipped(plain(f"{check.result}: {check.detail}"))]
         suite.add_testcase(case)
     return suite

@@ -1,25 +1,44 @@
 """What is said of one host, and the exit status and JSON that follow from it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rocmfleet.hardware.gpus import Gpu
-from rocmfleet.host.wire import HostError
-from rocmfleet.plan.goals import Apply
+from rocmfleet.host.errors import HostError
+from rocmfleet.plan.model.goals import Apply
+from rocmfleet.plan.model.results import (
+    Cause,
+    Change,
+    Check,
+    Finding,
+    HostStatus,
+    Level,
+    Result,
+    UnfinishedError,
+    status_after,
+)
+from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.planner import Plan
-from rocmfleet.plan.results import Change, Check, Finding, UnfinishedError
-from rocmfleet.plan.snapshot import Snapshot
 from rocmfleet.problems import FINE, PENDING, TROUBLE
-from rocmfleet.verify import installation, workloads
+from rocmfleet.verify import installation
 
-BAD_STATES = ("failed", "refused", "unreachable", "rolled-back")
+BAD_STATUSES = (HostStatus.FAILED, HostStatus.REFUSED, HostStatus.UNREACHABLE, HostStatus.ROLLED_BACK)
+
+
+@dataclass(frozen=True)
+class HistoryRow:
+    when: str
+    who: str
+    what: str
+    generation: int
+    kept: bool
 
 
 @dataclass(frozen=True)
 class HostReport:
     name: str
-    state: str = "ok"
+    status: HostStatus = HostStatus.OK
     profile: str = ""
     gpus: tuple[Gpu, ...] = ()
     rocm: str = ""
@@ -30,7 +49,7 @@ class HostReport:
     reboot: bool = False
     checks: tuple[Check, ...] = ()
     findings: tuple[Finding, ...] = ()
-    history: tuple[Mapping[str, Any], ...] = ()
+    history: tuple[HistoryRow, ...] = ()
 
     @property
     def gpu_names(self) -> str:
@@ -41,64 +60,85 @@ class HostReport:
 
 
 def described(name: str, snapshot: Snapshot) -> HostReport:
-    rocm = snapshot.rocm.version if snapshot.rocm else ""
     return HostReport(
-        name, gpus=snapshot.gpus, rocm=rocm, kernel=snapshot.running, firmware=snapshot.firmware
+        name,
+        gpus=snapshot.gpus,
+        rocm=snapshot.rocm_version,
+        kernel=snapshot.running,
+        firmware=snapshot.firmware,
     )
 
 
-def troubled(name: str, error: HostError, facts: Mapping[str, str]) -> HostReport:
-    finding = Finding("note" if error.state == "deferred" else "error", error.message, error.hint)
-    report = replace(described(name, Snapshot(facts)), state=error.state, findings=(finding,))
+def troubled(name: str, error: HostError, snapshot: Snapshot | None) -> HostReport:
+    """The report of a host whose work ended in an error."""
+    status = status_after(error)
+    finding = Finding(Level.NOTE if status == HostStatus.DEFERRED else Level.ERROR, error.message, error.hint)
+    report = replace(
+        described(name, snapshot) if snapshot else HostReport(name), status=status, findings=(finding,)
+    )
     if isinstance(error, UnfinishedError):
         return replace(report, changes=error.changes, generation=error.generation)
     return report
 
 
-def state_of(plan: Plan, checks: Sequence[Check], *, strict: bool) -> str:
-    """`strict` is for commands that judge the host: there a failed check outranks a pending change."""
+def status_of(plan: Plan, checks: Sequence[Check], *, strict: bool) -> HostStatus:
+    """The worst that is true of a host. If `strict`, a failed check outranks a pending change."""
     results = {check.result for check in checks}
-    ranked = (
-        (plan.held, plan.held),
-        ("refused", any(finding.level == "error" for finding in plan.findings)),
-        ("failed", "failed" in results and (strict or not plan.changes)),
-        ("changes-pending", plan.changes),
-        ("reboot-pending", plan.reboot),
-        ("deferred", "awaiting-reboot" in results or any(check.cause == workloads.BUSY for check in checks)),
-        ("unverified", "not-checked" in results),
-    )
-    return next((state for state, holds in ranked if holds), "ok")
+    if plan.blocked:
+        return plan.blocked
+    if any(finding.level == Level.ERROR for finding in plan.findings):
+        return HostStatus.REFUSED
+    if Result.FAILED in results and (strict or not plan.changes):
+        return HostStatus.FAILED
+    if plan.changes:
+        return HostStatus.CHANGES_PENDING
+    if plan.reboot:
+        return HostStatus.REBOOT_PENDING
+    if Result.AWAITING_REBOOT in results or any(check.cause == Cause.BUSY for check in checks):
+        return HostStatus.DEFERRED
+    if Result.NOT_CHECKED in results:
+        return HostStatus.UNVERIFIED
+    return HostStatus.OK
 
 
 def report_of(
-    name: str, plan: Plan, verified: Sequence[Check | Finding] = (), *, status: bool = False
+    name: str, plan: Plan, verified: Sequence[Check | Finding] = (), *, with_driver: bool = False
 ) -> HostReport:
-    driver = [installation.driver(plan)] if status and not plan.held else []
-    checks = (*plan.checks, *driver, *(one for one in verified if isinstance(one, Check)))
+    """The report of a plan, and of what `verify` found if it ran."""
+    checks = list(plan.checks)
+    if with_driver and not plan.blocked:
+        checks.append(installation.driver(plan))
+    checks += [verdict for verdict in verified if isinstance(verdict, Check)]
     return replace(
         described(name, plan.snapshot),
-        state=state_of(plan, checks, strict=bool(verified)),
+        status=status_of(plan, checks, strict=bool(verified)),
         profile=plan.goal.profile.name if isinstance(plan.goal, Apply) else "",
         generation=plan.snapshot.state["current"],
         changes=tuple(replace(change, step=None, undo=None) for change in plan.changes),
         reboot=plan.reboot,
-        checks=checks,
-        findings=(*plan.findings, *(one for one in verified if isinstance(one, Finding))),
+        checks=tuple(checks),
+        findings=(*plan.findings, *(verdict for verdict in verified if isinstance(verdict, Finding))),
     )
 
 
 def exit_status(reports: Iterable[HostReport], *, judging: bool) -> int:
-    states = {report.state for report in reports}
-    return TROUBLE if states.intersection(BAD_STATES) else PENDING if judging and states != {"ok"} else FINE
+    statuses = {report.status for report in reports}
+    if statuses.intersection(BAD_STATUSES):
+        return TROUBLE
+    return PENDING if judging and statuses != {HostStatus.OK} else FINE
+
+
+def check_data(check: Check) -> dict[str, Any]:
+    optional = {"hint": check.hint, "cause": check.cause, "seconds": check.seconds, "speedup": check.speedup}
+    always = {"name": check.name, "result": check.result, "detail": check.detail}
+    return always | {key: value for key, value in optional.items() if value}
 
 
 def as_data(report: HostReport) -> dict[str, Any]:
-    checks = [
-        {key: value for key, value in asdict(one).items() if value or key == "detail"}
-        for one in report.checks
-    ]
-    return {
-        "state": report.state,
+    """A report as `--json` prints it."""
+    skipped = [check for check in report.checks if check.result == Result.SKIPPED]
+    data = {
+        "state": report.status,
         "profile": report.profile or None,
         "generation": report.generation,
         "gpus": [
@@ -108,12 +148,18 @@ def as_data(report: HostReport) -> dict[str, Any]:
         "rocm": report.rocm or None,
         "kernel": report.kernel or None,
         "firmware": report.firmware or None,
-        "changes": [{"target": one.target, "action": one.action, "diff": one.diff} for one in report.changes],
-        "reboot": report.reboot,
-        "checks": [one for one in checks if one["result"] != "skipped"],
-        "skipped": [
-            {"name": one["name"], "detail": one["detail"]} for one in checks if one["result"] == "skipped"
+        "changes": [
+            {"target": change.target, "action": change.action, "diff": change.diff}
+            for change in report.changes
         ],
-        "findings": [asdict(one) for one in report.findings],
-        **({"history": list(report.history)} if report.history else {}),
+        "reboot": report.reboot,
+        "checks": [check_data(check) for check in report.checks if check.result != Result.SKIPPED],
+        "skipped": [{"name": check.name, "detail": check.detail} for check in skipped],
+        "findings": [
+            {"level": finding.level, "message": finding.message, "hint": finding.advice}
+            for finding in report.findings
+        ],
     }
+    if report.history:
+        data["history"] = [asdict(entry) for entry in report.history]
+    return data

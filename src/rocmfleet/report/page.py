@@ -7,22 +7,20 @@ from importlib.resources import files
 
 import jinja2
 
-from rocmfleet.report.model import BAD_STATES, HostReport
+from rocmfleet.plan.model.results import HostStatus, Result
+from rocmfleet.report.model import BAD_STATUSES, HostReport
 from rocmfleet.report.text import plain
 
 TONES = ("bad", "wait", "good")
 
 
-def tone(state: str) -> str:
-    return (
-        "good"
-        if state in ("ok", "passed")
-        else "bad"
-        if state in BAD_STATES
-        else "idle"
-        if state == "skipped"
-        else "wait"
-    )
+def tone(verdict: HostStatus | Result) -> str:
+    """The CSS class for a host's status or a check's result."""
+    if verdict in (HostStatus.OK, Result.PASSED):
+        return "good"
+    if verdict in BAD_STATUSES:
+        return "bad"
+    return "idle" if verdict == Result.SKIPPED else "wait"
 
 
 def render(reports: Sequence[HostReport]) -> str:
@@ -34,10 +32,12 @@ def render(reports: Sequence[HostReport]) -> str:
     columns = {"GPUs": "gpu_names", "ROCm": "rocm", "Kernel": "kernel", "Firmware": "firmware"}
     page = template.render(
         made=time.strftime("%Y-%m-%d %H:%M %Z"),
-        hosts=sorted(reports, key=lambda report: (TONES.index(tone(report.state)), report.state)),
-        states=Counter(report.state for report in reports).most_common(),
+        hosts=sorted(reports, key=lambda report: (TONES.index(tone(report.status)), report.status)),
+        states=Counter(report.status for report in reports).most_common(),
         spread={
-            title: Counter(getattr(one, key) or "none" for one in reports if one.kernel).most_common()
+            title: Counter(
+                getattr(report, key) or "none" for report in reports if report.kernel
+            ).most_common()
             for title, key in columns.items()
         },
     )

@@ -38,10 +38,10 @@ class Progress:
             self.stages[host] = text, time.monotonic()
             self.log(f"{host}: {text}")
 
-    def done(self, host: str, state: str) -> None:
+    def done(self, host: str, status: str) -> None:
         self.stages.pop(host, None)
         self.finished.add(host)
-        self.log(f"{host}: {state}")
+        self.log(f"{host}: {status}")
 
     def announce(self, text: str) -> None:
         with self.pause():

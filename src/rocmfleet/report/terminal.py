@@ -6,28 +6,33 @@ from typing import TypeVar
 
 from click import style
 
-from rocmfleet.plan.results import Change, Check, Finding
-from rocmfleet.report.model import BAD_STATES, HostReport
+from rocmfleet.plan.model.results import Action, Change, Check, Finding, HostStatus, Level, Result
+from rocmfleet.report.model import BAD_STATUSES, HostReport
 from rocmfleet.report.text import count, host_list, plain
 
 Item = TypeVar("Item", bound=Hashable)
 Cell = tuple[str, str | None]
-LEVELS = {"error": "red", "warning": "yellow", "note": "cyan"}
+LEVELS = {Level.ERROR: "red", Level.WARNING: "yellow", Level.NOTE: "cyan"}
+REBOOT_NEEDED = "then a reboot is needed"
 MARKS: dict[str, Cell] = {
-    "failed": ("FAIL", "red"),
-    "awaiting-reboot": ("wait", "yellow"),
-    "not-checked": ("?", "yellow"),
-    "passed": ("ok", "green"),
-    "skipped": ("-", None),
+    Result.FAILED: ("FAIL", "red"),
+    Result.AWAITING_REBOOT: ("wait", "yellow"),
+    Result.NOT_CHECKED: ("?", "yellow"),
+    Result.PASSED: ("ok", "green"),
+    Result.SKIPPED: ("-", None),
 }
 NEXT_STEPS = {
-    "changes-pending": "`rocmfleet apply` makes the changes; `rocmfleet rollout` also reboots and verifies.",
-    "reboot-pending": "`rocmfleet rollout` reboots the hosts that are idle, and verifies them.",
+    HostStatus.CHANGES_PENDING: (
+        "`rocmfleet apply` makes the changes; `rocmfleet rollout` also reboots and verifies."
+    ),
+    HostStatus.REBOOT_PENDING: "`rocmfleet rollout` reboots the hosts that are idle, and verifies them.",
 }
 
 
-def colour_of(state: str) -> str:
-    return "green" if state == "ok" else "red" if state in BAD_STATES else "yellow"
+def colour_of(status: HostStatus) -> str:
+    if status == HostStatus.OK:
+        return "green"
+    return "red" if status in BAD_STATUSES else "yellow"
 
 
 def shared(
@@ -43,7 +48,7 @@ def shared(
 def table(heading: Sequence[str], body: Iterable[Sequence[Cell | str]]) -> Iterator[str]:
     rows = [heading, *body]
     cells = [
-        [(plain(one), None) if isinstance(one, str) else (plain(one[0]), one[1]) for one in row]
+        [(plain(cell), None) if isinstance(cell, str) else (plain(cell[0]), cell[1]) for cell in row]
         for row in rows
     ]
     widths = [max(len(text) for text, _ in column) for column in zip(*cells, strict=True)]
@@ -68,8 +73,8 @@ def change_lines(change: Change, *, diff: bool = True) -> Iterator[str]:
 def finding_lines(finding: Finding, hosts: str = "") -> Iterator[str]:
     head = style(finding.level, fg=LEVELS[finding.level], bold=True)
     yield f"{head}{' ' + plain(hosts) if hosts else ''}: " + plain(finding.message).replace("\n", "\n    ")
-    if finding.hint:
-        yield "  " + plain(finding.hint)
+    if finding.advice:
+        yield "  " + plain(finding.advice)
 
 
 def check_lines(check: Check, hosts: str = "") -> Iterator[str]:
@@ -80,16 +85,15 @@ def check_lines(check: Check, hosts: str = "") -> Iterator[str]:
 
 
 def changes(reports: Sequence[HostReport]) -> Iterator[str]:
-    reboot = Change("", "then a reboot is needed")
-    found = shared(
-        reports,
-        lambda one: [
-            *(Change(c.target, c.action, c.diff) for c in one.changes),
-            *[reboot] * (one.reboot and bool(one.changes)),
-        ],
-    )
+    """Each change once, under the hosts that have it. What most hosts share comes first."""
+    reboot = Change(REBOOT_NEEDED, Action.CHECK)
+
+    def shown(report: HostReport) -> list[Change]:
+        listed = [Change(change.target, change.action, change.diff) for change in report.changes]
+        return [*listed, reboot] if listed and report.reboot else listed
+
     by_hosts = defaultdict(list)
-    for change, hosts in sorted(found.items(), key=lambda pair: pair[0] == reboot):
+    for change, hosts in sorted(shared(reports, shown).items(), key=lambda pair: pair[0] == reboot):
         by_hosts[tuple(hosts)].append(change)
     for names, listed in sorted(by_hosts.items(), key=lambda pair: (pair[1] == [reboot], -len(pair[0]))):
         yield style(plain(host_list(list(names))), fg="blue", bold=True)
@@ -98,43 +102,38 @@ def changes(reports: Sequence[HostReport]) -> Iterator[str]:
 
 
 def remarks(
-    reports: Sequence[HostReport], results: Sequence[str] = ("failed", "not-checked")
+    reports: Sequence[HostReport], results: Sequence[Result] = (Result.FAILED, Result.NOT_CHECKED)
 ) -> Iterator[str]:
     """Everything that needs a person, each with its next step; the worst comes last."""
     findings = shared(reports, lambda report: report.findings)
     checks = shared(
-        reports, lambda report: (Check(c.name, c.result, c.detail, c.hint) for c in report.checks)
+        reports,
+        lambda report: (Check(check.name, check.result, check.detail, check.hint) for check in report.checks),
     )
-    for level in ("note", "warning"):
-        yield from (
-            line
-            for one, hosts in findings.items()
-            if one.level == level
-            for line in finding_lines(one, host_list(hosts))
-        )
+
+    def findings_at(level: Level) -> Iterator[str]:
+        for finding, hosts in findings.items():
+            if finding.level == level:
+                yield from finding_lines(finding, host_list(hosts))
+
+    yield from findings_at(Level.NOTE)
+    yield from findings_at(Level.WARNING)
     for result in reversed(results):
-        yield from (
-            line
-            for one, hosts in checks.items()
-            if one.result == result
-            for line in check_lines(one, host_list(hosts))
-        )
-    yield from (
-        line
-        for one, hosts in findings.items()
-        if one.level == "error"
-        for line in finding_lines(one, host_list(hosts))
-    )
+        for check, hosts in checks.items():
+            if check.result == result:
+                yield from check_lines(check, host_list(hosts))
+    yield from findings_at(Level.ERROR)
+
+
+def status_cell(report: HostReport) -> Cell:
+    return report.status, colour_of(report.status)
 
 
 def overview_row(report: HostReport) -> list[Cell | str]:
-    state, generation = (
-        (report.state, colour_of(report.state)),
-        "" if report.generation is None else str(report.generation),
-    )
+    generation = "" if report.generation is None else str(report.generation)
     return [
         report.name,
-        state,
+        status_cell(report),
         report.gpu_names,
         report.rocm or "-",
         report.kernel,
@@ -158,57 +157,62 @@ def mark(report: HostReport, name: str) -> Cell:
 def matrix(reports: Sequence[HostReport]) -> Iterator[str]:
     """Hosts against checks. The checks are numbered, or twenty of them would not fit a terminal."""
     names = list(
-        shared(reports, lambda report: (check.name for check in report.checks if check.result != "skipped"))
+        shared(
+            reports, lambda report: (check.name for check in report.checks if check.result != Result.SKIPPED)
+        )
     )
     rows: list[list[Cell | str]] = [
-        [one.name, (one.state, colour_of(one.state)), *(mark(one, name) for name in names)] for one in reports
+        [report.name, status_cell(report), *(mark(report, name) for name in names)] for report in reports
     ]
     yield from table(["Host", "State", *(str(number) for number, _ in enumerate(names, 1))], rows)
     yield ""
     yield from (plain(f"{number:3} {name}") for number, name in enumerate(names, 1))
     skipped = shared(
-        reports, lambda report: ((c.name, c.detail) for c in report.checks if c.result == "skipped")
+        reports,
+        lambda report: (
+            (check.name, check.detail) for check in report.checks if check.result == Result.SKIPPED
+        ),
     )
     for (name, why), hosts in skipped.items():
-        yield plain(
-            f"  - {name} skipped{'' if len(hosts) == len(reports) else ' on ' + host_list(hosts)}: {why}"
-        )
-    timed = shared(reports, lambda report: (c.name for c in report.checks if c.speedup))
-    for name in timed:
-        found = [c.speedup for one in reports for c in one.checks if c.name == name and c.speedup]
-        yield plain(
-            f"    {name}: {min(found):.1f}x{f' to {max(found):.1f}x' * (len(found) > 1)} the CPU's speed"
-        )
+        where = "" if len(hosts) == len(reports) else " on " + host_list(hosts)
+        yield plain(f"  - {name} skipped{where}: {why}")
+    speedups = defaultdict(list)
+    for check in (check for report in reports for check in report.checks):
+        if check.speedup:
+            speedups[check.name].append(check.speedup)
+    for name, measured in speedups.items():
+        up_to = f" to {max(measured):.1f}x" if len(measured) > 1 else ""
+        yield plain(f"    {name}: {min(measured):.1f}x{up_to} the CPU's speed")
     yield ""
 
 
 def summary(reports: Sequence[HostReport]) -> Iterator[str]:
-    states = Counter(report.state for report in reports)
-    if off := [report.name for report in reports if report.state == "unreachable"]:
+    """How many hosts have each status, and what to do next."""
+    statuses = Counter(report.status for report in reports)
+    if off := [report.name for report in reports if report.status == HostStatus.UNREACHABLE]:
         yield plain(f"Switched off or out of reach: {host_list(off, 40)}")
     yield f"{count(len(reports), 'host')}: " + ", ".join(
-        style(f"{n} {state}", fg=colour_of(state)) for state, n in states.most_common()
+        style(f"{number} {status}", fg=colour_of(status)) for status, number in statuses.most_common()
     )
     if not any(report.profile for report in reports):
         # After a rollback or a removal, `rollout` would offer the profile again.
-        yield from ["Reboot the hosts that need it when it suits you."] * ("reboot-pending" in states)
-    elif not states.keys() & {"failed", "rolled-back"}:
-        yield from [NEXT_STEPS[state] for state in NEXT_STEPS if state in states][:1]
+        if HostStatus.REBOOT_PENDING in statuses:
+            yield "Reboot the hosts that need it when it suits you."
+    elif not statuses.keys() & {HostStatus.FAILED, HostStatus.ROLLED_BACK}:
+        yield from [text for status, text in NEXT_STEPS.items() if status in statuses][:1]
 
 
 def history(reports: Sequence[HostReport]) -> Iterator[str]:
-    for report in (one for one in reports if one.generation is not None):
+    for report in reports:
+        if report.generation is None:
+            continue
         yield style(plain(report.name), fg="blue", bold=True) + f" is at generation {report.generation}"
         rows = [
-            [one["when"], str(one["generation"]), "yes" if one["kept"] else "", one["who"], one["what"]]
-            for one in report.history
+            [row.when, str(row.generation), "yes" if row.kept else "", row.who, row.what]
+            for row in report.history
         ]
-        yield from (
-            "  " + line
-            for line in (
-                table(["When", "Generation", "Kept", "Who", "What"], rows)
-                if rows
-                else ["It has never been changed."]
-            )
-        )
+        if rows:
+            yield from ("  " + line for line in table(["When", "Generation", "Kept", "Who", "What"], rows))
+        else:
+            yield "  It has never been changed."
         yield ""

@@ -20,11 +20,11 @@ class Agent:
 
 
 def agents(output: str) -> list[Agent]:
-    found = []
+    listed = []
     for section in re.split(r"(?m)^Agent [0-9]+\s*$", output)[1:]:
         # An agent's own fields come first; its instruction sets have a Name too.
         fields = dict(reversed(re.findall(r"(?m)^\s+([A-Za-z ]+):[ \t]+(\S+)", section)))
         if fields.get("Device Type") == "GPU":
             chip = re.match(r"[0-9]*", fields.get("Chip ID", ""))
-            found.append(Agent(fields.get("Name", ""), int(chip[0] or 0) if chip else 0))
-    return found
+            listed.append(Agent(fields.get("Name", ""), int(chip[0] or 0) if chip else 0))
+    return listed

@@ -1,0 +1,1 @@
+"""Which hosts a fleet has, from a pyinfra or an Ansible inventory."""

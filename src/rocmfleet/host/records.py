@@ -1,0 +1,253 @@
+"""The records that a host stores, and those that it is sent. All of them are plain JSON data.
+
+The probe's are in `probe/records.py`. The answer to a question is declared beside its function.
+"""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Any, Literal, TypedDict
+
+Limit = Literal["quick", "rebuild", "slow", "trial"]
+
+
+class Label(str, Enum):
+    """An enum that is stored, sent and printed as its value. It comes back as text, so compare with `==`."""
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Command(Label):
+    APPLY = "apply"
+    ROLLBACK = "rollback"
+    REMOVE = "remove"
+
+
+class Trigger(Label):
+    """A command that has to run once after certain files have changed."""
+
+    LDCONFIG = "ldconfig"
+    DAEMON_RELOAD = "daemon-reload"
+    UPDATE_GRUB = "update-grub"
+    PACKAGES = "packages"
+
+
+class RejectionCause(Label):
+    ROLLBACK = "rollback"
+    ROLLOUT = "rollout"
+    TRIAL = "trial"
+
+
+class ErrorRecord(TypedDict):
+    kind: str
+    message: str
+    hint: str
+
+
+class Call(TypedDict):
+    function: str
+    """Its module's path within `rocmfleet.host`, and its name."""
+    arguments: dict[str, Any]
+
+
+class StepCall(Call):
+    """A call that gets the host's state as its first argument."""
+
+    trigger: Trigger | None
+    """It is pending from the moment that the step starts."""
+
+
+class NewGeneration(TypedDict):
+    key: str
+    """Names the pair of profile and desired state, which is what a rollback rejects."""
+    desired: dict[str, Any]
+    profile: dict[str, Any]
+
+
+class Generation(NewGeneration):
+    parent: int
+
+
+class Rejection(TypedDict):
+    cause: RejectionCause
+    message: str
+
+
+class HistoryEntry(TypedDict):
+    when: str
+    who: str
+    what: str
+    generation: int
+    command: Command | None
+
+
+class Baseline(TypedDict):
+    """What a roll-out noted of a host before it changed it."""
+
+    profile: str
+    faults: list[str]
+    back_to: int
+
+
+class Membership(TypedDict):
+    """A user whom we put in a group. The first release did not record the ids."""
+
+    user: str
+    group: str
+    uid: int | None
+    gid: int | None
+
+
+class RocmLink(TypedDict):
+    """ROCm's link as it was found, and where we have pointed it since, if that was recorded."""
+
+    link: str
+    target: str
+    automatic: bool
+    ours: list[str] | None
+
+
+class ImageContents(TypedDict):
+    """What an initramfs holds. It is true for as long as the image has this signature."""
+
+    signature: str
+    whole: bool
+    files: dict[str, str]
+    """Its copies of the files in /etc/modprobe.d."""
+    driver: str
+    """The folder of its amdgpu module; empty if it has none."""
+
+
+class BootChange(TypedDict):
+    """Boot settings that changed during the boot `id`."""
+
+    id: str
+    dropped: list[str]
+    reasons: list[str]
+
+
+class Trial(TypedDict):
+    """An open trial boot: the way back, and what a healthy boot looks like."""
+
+    loader: str
+    good: int
+    arguments: list[str]
+    pins: dict[str, str]
+    undo: dict[str, StepCall]
+    hold_driver: bool
+    loaded: bool
+    gpus: int
+    port: int
+    route: bool
+    boot: str
+    expected: dict[str, str]
+    seconds: int
+    why: str
+    """Why the try failed, once it has."""
+
+
+class Fallback(TypedDict):
+    generation: int
+    why: str
+
+
+class State(TypedDict):
+    """All that a host remembers."""
+
+    format: int
+    serial: int
+    """Counts changes, so that a plan that was made before one can be refused."""
+    current: int
+    """Generation 0 is the host as it was found."""
+    latest: int
+    generations: dict[str, Generation]
+    rejected: dict[str, Rejection]
+    """By the key of each generation that the host went back from."""
+    history: list[HistoryEntry]
+    proven: str
+    """The key of the generation that a roll-out has verified."""
+    baseline: Baseline | None
+    unfinished: list[str]
+    """The targets of a change that began and has not ended."""
+    pending_triggers: list[Trigger]
+    files: dict[str, str | None]
+    """What we wrote to each whole file of ours; None where the first release wrote it."""
+    variables: str
+    """The lines that we wrote to /etc/environment."""
+    drivers: list[str]
+    """The names of the patched sources that we unpacked."""
+    scratch: list[str]
+    """Patterns of the scratch folders that a killed run may have left."""
+    made: list[str]
+    """The folders and shared files that did not exist before."""
+    joined: list[Membership]
+    granted: list[int]
+    """The ids of the groups that have an ACL on the devices."""
+    wheels: list[str]
+    packages: dict[str, bool]
+    """What we installed, and whether by name rather than as a dependency."""
+    residual: list[str]
+    """Those of them whose configuration files were there before us."""
+    rocm_link: RocmLink | None
+    kernel_args: dict[str, list[str]]
+    """Each argument that the boot loader's own tool added, and those of its name that it replaced."""
+    watched: list[str]
+    """The foreign files in which we have retired lines."""
+    images: dict[str, ImageContents]
+    boot: BootChange | None
+    trial: Trial | None
+    fallback: Fallback | None
+    """Set if the last trial failed."""
+    notes: dict[str, Any]
+    """What a self-contained mechanism has to remember, under its name. It declares the type itself."""
+
+
+class OrderStep(TypedDict):
+    index: int
+    """Its place in the plan, by which the host reports on it."""
+    target: str
+    action: str
+    """Empty for a step that only checks or notes something."""
+    call: StepCall
+    undo: StepCall | None
+    login: bool
+    optional: bool
+    needs: str
+
+
+class ProbeRequest(TypedDict):
+    questions: list[Call]
+    package_names: list[str]
+
+
+class Order(TypedDict):
+    """A plan as a host takes it."""
+
+    serial: int
+    boot_id: str
+    who: str
+    command: Command
+    summary: str
+    """For the history; empty if there are only notes to keep."""
+    generation: NewGeneration | int
+    rejection: Rejection | None
+    """For the generations that the host goes back from."""
+    first: list[OrderStep]
+    steps: list[OrderStep]
+    images: dict[str, ImageContents]
+    boot: BootChange | None
+    baseline: Baseline | None
+    limits: dict[Limit, int]
+    probe: ProbeRequest
+
+
+class Event(TypedDict, total=False):
+    """What a host reports while it carries out an order. Steps go by their index."""
+
+    generation: int
+    done: list[int]
+    undone: list[int]
+    failed: int
+    error: ErrorRecord
+    warning: str

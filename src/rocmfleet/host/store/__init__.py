@@ -1,0 +1,1 @@
+"""What a host remembers, in /var/lib/rocmfleet."""

@@ -1,0 +1,1 @@
+"""The tools that the mechanisms share: files, trees, archives, commands and child processes."""

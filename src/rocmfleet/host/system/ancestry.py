@@ -1,0 +1,47 @@
+"""The host's processes, and the SSH login that this one descends from."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from rocmfleet.host.probe.sessions import environ
+from rocmfleet.host.reading import names, peek
+
+
+class ProcessStatus(NamedTuple):
+    parent: str
+    terminal: int
+
+
+def processes() -> list[str]:
+    return [name for name in names("/proc") if name.isdigit()]
+
+
+def status(pid: str) -> ProcessStatus:
+    """From /proc/PID/stat. A process that has ended has neither a parent nor a terminal."""
+    fields = peek(f"/proc/{pid}/stat").rpartition(") ")[2].split()
+    return ProcessStatus(fields[1], int(fields[4])) if fields else ProcessStatus("0", 0)
+
+
+def ancestors() -> list[str]:
+    """This process and all above it."""
+    chain = [str(os.getpid())]
+    while status(chain[-1]).parent != "0":
+        chain.append(status(chain[-1]).parent)
+    return chain
+
+
+def ssh_environment() -> dict[str, str]:
+    """What sshd gave the command that we are part of, before sudo cleaned it."""
+    from_sshd = [env for env in map(environ, ancestors()) if "SSH_CONNECTION" in env]
+    return from_sshd[-1] if from_sshd else {}
+
+
+def login_uid() -> int:
+    """Who ran sudo. The variable is gone from our environment, but not from /proc."""
+    return int(environ("self").get("SUDO_UID", os.getuid()))
+
+
+def ssh_port() -> int:
+    return int(ssh_environment().get("SSH_CONNECTION", "0").split()[-1])

@@ -1,0 +1,1 @@
+"""The values that the planner takes and gives: goals, snapshots, desired states, calls and results."""

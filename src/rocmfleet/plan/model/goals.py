@@ -1,0 +1,39 @@
+"""What a host can be asked to become."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from rocmfleet.fixes.fix import Fix
+from rocmfleet.host.records import Rejection, RejectionCause
+from rocmfleet.profile.model import Profile
+
+
+@dataclass(frozen=True)
+class Apply:
+    profile: Profile
+    catalogue: Mapping[str, Fix]
+    retry: bool = False
+
+
+def by_hand() -> Rejection:
+    return {"cause": RejectionCause.ROLLBACK, "message": "it was rolled back"}
+
+
+@dataclass(frozen=True)
+class Rollback:
+    to: int | None = None
+    """A kept generation; by default the one that the present one replaced."""
+    rejection: Rejection = field(default_factory=by_hand)
+    """What the host notes of the generations that it goes back from."""
+    catalogue: Mapping[str, Fix] = field(default_factory=dict)
+    """What the generation's settings are judged by, against the hardware that is there now."""
+    as_stored: bool = False
+    """Only to compare the host with that generation, so nothing of it is left out."""
+
+
+@dataclass(frozen=True)
+class Remove:
+    pass
+
+
+Goal = Apply | Rollback | Remove

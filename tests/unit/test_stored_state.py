@@ -1,0 +1,100 @@
+"""Opening a host's state: that of the first release, a damaged one, and that of a newer release."""
+
+import json
+
+import pytest
+
+from rocmfleet.host import paths, server
+from rocmfleet.host.errors import RefusedError
+from rocmfleet.host.store import migration, state
+from rocmfleet.plan import planner
+from rocmfleet.plan.model.calls import parameters_of
+from rocmfleet.plan.model.desired import Desired
+from rocmfleet.plan.model.goals import Remove
+from rocmfleet.plan.model.snapshot import Snapshot
+from tests.support.fleet import ROOT
+from tests.support.planning import host, stored
+
+FIRST = (ROOT / "tests/stored/state-format-1.json").read_text()
+ON_TRIAL = json.loads((ROOT / "tests/stored/trial-format-1.json").read_text())[paths.STATE]
+
+
+def generation(**desired):
+    return {"current": 1, "generations": {"1": {"parent": 0, "key": "", "desired": desired, "profile": {}}}}
+
+
+def test_format_1_opens_whole():
+    before, after = json.loads(FIRST), state.parse(FIRST)
+
+    for key in (
+        "serial",
+        "current",
+        "latest",
+        "generations",
+        "packages",
+        "wheels",
+        "made",
+        "images",
+        "granted",
+    ):
+        assert after[key] == before[key]
+    assert [entry["what"] for entry in after["history"]] == [entry["what"] for entry in before["history"]]
+    assert [f"{entry['user']}:{entry['group']}" for entry in after["joined"]] == before["joined"]
+    assert after["proven"] == before["rollout"]["key"]
+    for kept in after["generations"].values():
+        assert Desired.from_data(kept["desired"]).data == kept["desired"]
+
+
+def test_format_1_owns_the_files_of_its_generation_and_no_others():
+    old = json.loads(FIRST) | generation(
+        env={"A": "b"}, services=["ollama.service"], adopt=["/etc/profile.d/a.sh"]
+    )
+
+    migrated = state.parse(json.dumps(old | {"watched": []}))
+
+    assert list(migrated["files"]) == [paths.SHELL, f"{paths.UNITS}/ollama.service.d/{paths.UNIT_DROP_IN}"]
+    assert (migrated["variables"], migrated["watched"]) == ("A=\n", ["/etc/profile.d/a.sh"])
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("it failed in a roll-out: x", "rollout"),
+        ("its trial boot failed: x", "trial"),
+        ("it was rolled back", "rollback"),
+    ],
+)
+def test_a_rejection_of_format_1_gets_its_cause(message, cause):
+    migrated = state.parse(json.dumps(json.loads(FIRST) | {"rejected": {"key": message}}))
+    assert migrated["rejected"] == {"key": {"cause": cause, "message": message}}
+
+
+def test_the_undo_steps_of_an_old_trial_can_still_be_called():
+    """A host keeps them by name while its trial is open, so a rename needs a migration."""
+    assert all(map(server.function_named, migration.UNDO_FUNCTIONS.values()))
+    steps = state.parse(ON_TRIAL)["trial"]["undo"].values()
+    assert len(steps) > 2
+    for undo in steps:
+        assert set(undo["arguments"]) <= set(parameters_of(server.function_named(undo["function"])))
+
+
+@pytest.mark.parametrize(
+    "part", [{"joined": [1]}, {"joined": ["x"]}, {"wheels": [1]}, {"rocm_link": {"a": 1}}]
+)
+def test_a_part_of_the_wrong_shape_is_damage(part):
+    with pytest.raises(RefusedError, match="is damaged"):
+        state.parse(stored(**part))
+
+
+@pytest.mark.parametrize(
+    "newer",
+    [
+        {"format": state.FORMAT + 1},
+        generation(fan_curve=[1]),
+        generation(driver={"source": "in-tree", "signed": True}),
+        {"notes": {"fan_curve": {}}},
+    ],
+)
+def test_what_a_newer_release_stored_is_called_that(newer):
+    with pytest.raises(RefusedError, match="newer release"):
+        planner.plan(Remove(), Snapshot(host("gfx1031", state=stored(**newer))))
