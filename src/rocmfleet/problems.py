@@ -24,11 +24,11 @@ class InputError(Exception):
         super().__init__("\n".join(map(str, self.problems)))
 
 
-def suggest(found: str, known: Iterable[str]) -> str:
+def suggest(typed: str, known: Iterable[str]) -> str:
     """A hint that names the nearest valid name, or else lists some."""
     names = sorted(known)
     by_lower = {name.lower(): name for name in names}
-    for near in difflib.get_close_matches(found.lower()[:100], by_lower, 1):
+    for near in difflib.get_close_matches(typed.lower()[:100], by_lower, 1):
         return f"Did you mean `{by_lower[near]}`?"
     more = ", ..." if len(names) > 20 else ""
     return f"Choose from: {', '.join(names[:20])}{more}." if names else ""

@@ -111,27 +111,27 @@ def from_data(name: str, data: dict[str, Any]) -> Fix:
 
 
 def checked(path: Path) -> Fix:
-    found = document.load(path, f"fixes/{path.name}")
-    problems = schema.check(found, "fix") or [
-        *values.variable_problems(found, "contributes", "env"),
+    written = document.load(path, f"fixes/{path.name}")
+    problems = schema.check(written, "fix") or [
+        *values.variable_problems(written, "contributes", "env"),
         *(
             Problem(
-                found.where("contributes", "env", name),
+                written.where("contributes", "env", name),
                 f"`{name}` looks like a secret, and every user of a host could read it.",
                 "Keep it in a file that only its user can read.",
             )
-            for name, value in values.mapping_at(found, "contributes", "env").items()
+            for name, value in values.mapping_at(written, "contributes", "env").items()
             if is_secret(name, value or "")
         ),
         *(
-            values.unknown_gpu(found.where("applies", "gpus", index), gpu)
-            for index, gpu in values.entries(found.data.get("applies"), "gpus")
+            values.unknown_gpu(written.where("applies", "gpus", index), gpu)
+            for index, gpu in values.entries(written.data.get("applies"), "gpus")
             if gpu != "apu" and not values.is_gpu(gpu.lower())
         ),
     ]
     if problems:
         raise InputError(*problems)
-    return from_data(path.stem, found.data)
+    return from_data(path.stem, written.data)
 
 
 def shipped() -> dict[str, Fix]:

@@ -68,10 +68,10 @@ def from_kfd(version: int) -> str:
 
 def from_override(value: str) -> str | None:
     """The target that a value of HSA_OVERRIDE_GFX_VERSION stands for, if ROCr can parse it."""
-    found = re.fullmatch(r"([0-9]{1,2})\.([0-9]{1,3})\.([0-9]{1,3})", value)
-    if not found:
+    match = re.fullmatch(r"([0-9]{1,2})\.([0-9]{1,3})\.([0-9]{1,3})", value)
+    if not match:
         return None
-    major, minor, stepping = map(int, found.groups())
+    major, minor, stepping = map(int, match.groups())
     return name(major, minor, stepping) if 0 < major < 64 and max(minor, stepping) < 256 else None
 
 

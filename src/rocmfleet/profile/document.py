@@ -2,12 +2,12 @@
 
 import re
 import stat
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.composer import Composer, ComposerError
 
 from rocmfleet.problems import InputError, Problem
 
@@ -15,7 +15,7 @@ MAX_BYTES = 256 << 10
 MAX_DEPTH = 20
 MAX_VALUES = 20_000
 MAX_CHARACTERS = 1 << 20
-NULLS = ("", "~", "null", "Null", "NULL")
+HARMLESS_TAGS = (":str", ":int", ":float", ":map", ":seq")
 SUFFIXES = (".yaml", ".yml")
 
 Trail = tuple[str | int, ...]
@@ -35,86 +35,89 @@ class Document:
         return f"{self.name}:{self.lines.get(trail, 1)}" if self.lines else self.name
 
 
-def line_of(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+def line_of(item: Any) -> int:
+    """The line on which a YAML node or event begins."""
+    return int(item.start_mark.line) + 1
+
+
+def too_large(where: str) -> InputError:
+    limit = f"over {MAX_VALUES} values or 1 MiB of text, aliases expanded, or {MAX_DEPTH} levels"
+    return InputError(Problem(where, f"The file has {limit}."))
+
+
+class Loader(Composer, yaml.CSafeLoader):
+    """libyaml's parser under Python's composer: its own would overflow the C stack on a deep file."""
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()
+        mark: Any = event.start_mark
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again.
+            if event.tag and not event.tag.endswith(HARMLESS_TAGS):
+                raise ComposerError(None, None, f"`{event.tag}` is a YAML tag.", mark, "Quote the value.")
+        elif event.anchor not in self.anchors:
+            hint = "Define it above with `&`, or quote a value that starts with `*`."
+            raise ComposerError(None, None, f"There is no anchor `{event.anchor}`.", mark, hint)
+        return super().compose_node(parent, index)
 
 
 class Builder:
-    """Works on parser events, so that limits hold before anything large is built."""
+    """Turns YAML nodes into text, lists and maps. Each alias counts towards the limits where it is used."""
 
-    def __init__(self, name: str, events: Iterator[Any]) -> None:
-        self.name, self.events = name, events
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.lines: dict[Trail, int] = {}
-        self.anchors: dict[str, tuple[Any, int, int]] = {}
         self.problems: list[Problem] = []
         self.count = self.characters = 0
 
-    def problem(self, event: Any, message: str, hint: str = "") -> Problem:
-        return Problem(f"{self.name}:{line_of(event)}", message, hint)
+    def problem(self, node: yaml.Node, message: str, hint: str = "") -> Problem:
+        return Problem(f"{self.name}:{line_of(node)}", message, hint)
 
-    def value(self, event: Any, trail: Trail) -> Any:
-        self.lines.setdefault(trail, line_of(event))
-        count_before, characters_before = self.count, self.characters
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self.anchors:
-                hint = "Define it above with `&`, or quote a value that starts with `*`."
-                raise InputError(self.problem(event, f"There is no anchor `{event.anchor}`.", hint))
-            found, count, characters = self.anchors[event.anchor]
-            self.spend(event, count, characters, trail)
-            return found
-        self.spend(event, 1, len(getattr(event, "value", "")), trail)
-        if event.tag and not event.tag.endswith((":str", ":int", ":float", ":map", ":seq")):
-            raise InputError(self.problem(event, f"`{event.tag}` is a YAML tag.", "Quote the value."))
-        if isinstance(event, yaml.ScalarEvent):
-            found = None if event.value in NULLS and not (event.style or event.tag) else event.value
-        elif isinstance(event, yaml.SequenceStartEvent):
-            items = self.until(yaml.SequenceEndEvent)
-            found = [self.value(item, (*trail, index)) for index, item in enumerate(items)]
-        else:
-            found = self.mapping(trail)
-        if event.anchor:
-            self.anchors[event.anchor] = found, self.count - count_before, self.characters - characters_before
-        return found
-
-    def spend(self, event: Any, count: int, characters: int, trail: Trail) -> None:
-        self.count += count
-        self.characters += characters
+    def value(self, node: yaml.Node, trail: Trail) -> Any:
+        self.lines.setdefault(trail, line_of(node))
+        self.count += 1
+        if isinstance(node, yaml.ScalarNode):
+            self.characters += len(node.value)
         if self.count > MAX_VALUES or self.characters > MAX_CHARACTERS or len(trail) > MAX_DEPTH:
-            limit = f"over {MAX_VALUES} values or 1 MiB of text, aliases expanded, or {MAX_DEPTH} levels"
-            raise InputError(self.problem(event, f"The file has {limit}."))
+            raise too_large(f"{self.name}:{line_of(node)}")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, (*trail, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self.mapping(node, trail)
+        return None if node.tag.endswith(":null") else node.value
 
-    def until(self, end: type) -> Iterator[Any]:
-        while not isinstance(event := next(self.events), end):
-            yield event
-
-    def mapping(self, trail: Trail) -> dict[str, Any]:
+    def mapping(self, node: yaml.MappingNode, trail: Trail) -> dict[str, Any]:
         own: dict[str, Any] = {}
         merged: dict[str, Any] = {}
-        for event in self.until(yaml.MappingEndEvent):
-            if not isinstance(event, yaml.ScalarEvent):
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
                 hint = "Quote a value that starts with `{` or `[`."
-                raise InputError(self.problem(event, "A key has to be plain text.", hint))
-            key = event.value
-            self.spend(event, 0, len(key), trail)
+                raise InputError(self.problem(key_node, "A key has to be plain text.", hint))
+            key = key_node.value
+            self.characters += len(key)
             if key in own:
-                first = self.lines[(*trail, key)]
-                self.problems.append(
-                    self.problem(event, f"`{key}` is given twice, first on line {first}.", "Keep one.")
-                )
-            self.lines[(*trail, key)] = line_of(event)
-            value = self.value(next(self.events), (*trail, key))
+                message = f"`{key}` is given twice, first on line {self.lines[(*trail, key)]}."
+                self.problems.append(self.problem(key_node, message, "Keep one."))
+            self.lines[(*trail, key)] = line_of(key_node)
+            value = self.value(value_node, (*trail, key))
             if key != "<<":
                 own[key] = value
                 continue
             for source in value if isinstance(value, list) else [value]:
                 if not isinstance(source, dict):
-                    raise InputError(self.problem(event, "`<<` merges maps only."))
+                    raise InputError(self.problem(key_node, "`<<` merges maps only."))
                 merged = source | merged
         return merged | own
 
 
 def syntax_problem(name: str, text: str, error: yaml.MarkedYAMLError) -> Problem:
     line = error.problem_mark.line if error.problem_mark else 0
+    if isinstance(error, ComposerError):
+        return Problem(f"{name}:{line + 1}", str(error.problem), error.note or "")
     nearby = text.split("\n")[line : line + 1]
     if nearby and re.match(r" *\t", nearby[0]):
         return Problem(f"{name}:{line + 1}", "The line is indented with a tab.", "Use spaces.")
@@ -126,28 +129,32 @@ def syntax_problem(name: str, text: str, error: yaml.MarkedYAMLError) -> Problem
 
 
 def parse(name: str, text: str) -> Document:
-    if found := re.search(
+    if typographic := re.search(
         r"(?m)^[^#\n]*?(?:^|:|-) *([\u00a0\u3000])|^[^#\"'\n]*?([\u201c\u201d\u2018\u200b])", text
     ):
-        where = f"{name}:{text.count(chr(10), 0, found.end()) + 1}"
-        code = f"U+{ord(found[1] or found[2]):04X}"
+        where = f"{name}:{text.count(chr(10), 0, typographic.end()) + 1}"
+        code = f"U+{ord(typographic[1] or typographic[2]):04X}"
         raise InputError(
             Problem(where, f"There is a typographic space or quote ({code}).", "Type a plain one.")
         )
-    events = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    builder = Builder(name, events)
+    builder = Builder(name)
     try:
-        starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
-        found_values = [value for _ in starts if (value := builder.value(next(events), ())) is not None]
+        documents = [
+            builder.value(node, ())
+            for node in yaml.compose_all(text, Loader)
+            if not node.tag.endswith(":null")
+        ]
+    except RecursionError:
+        raise too_large(name) from None
     except yaml.MarkedYAMLError as error:
         raise InputError(syntax_problem(name, text, error)) from None
     except yaml.reader.ReaderError as error:
         raise InputError(Problem(name, f"Not plain text: {error.reason}.", "Save it as UTF-8.")) from None
-    if not found_values:
+    if not documents:
         raise InputError(Problem(f"{name}:1", "The file is empty.", "Fill it in, or delete it."))
-    if len(found_values) > 1:
+    if len(documents) > 1:
         raise InputError(Problem(name, "The file holds several YAML documents.", "Keep one to a file."))
-    return Document(name, found_values[0], builder.lines, tuple(builder.problems))
+    return Document(name, documents[0], builder.lines, tuple(builder.problems))
 
 
 def read_text(path: Path, name: str, limit: int = MAX_BYTES) -> str:
@@ -170,11 +177,11 @@ def load(path: Path, name: str) -> Document:
 
 def index(folder: Path) -> dict[str, Path]:
     """The YAML files of a folder, by name without the suffix."""
-    found: dict[str, Path] = {}
+    paths: dict[str, Path] = {}
     for path in sorted(folder.iterdir()) if folder.is_dir() else ():
         if path.suffix.lower() in SUFFIXES and not path.name.startswith("."):
-            if path.stem in found:
-                twin = f"{found[path.stem].name} has the same name."
+            if path.stem in paths:
+                twin = f"{paths[path.stem].name} has the same name."
                 raise InputError(Problem(f"{folder.name}/{path.name}", twin, "Keep one."))
-            found[path.stem] = path
-    return found
+            paths[path.stem] = path
+    return paths

@@ -34,8 +34,8 @@ class Library:
                 self._read[name] = Document(shown, {}), list(error.problems)
         return self._read[name]
 
-    def ancestry(self, name: str, path: tuple[str, ...], found: dict[str, Document]) -> list[Problem]:
-        """Add parents before children to `found`. One that is reached twice counts once."""
+    def ancestry(self, name: str, path: tuple[str, ...], layers: dict[str, Document]) -> list[Problem]:
+        """Add parents before children to `layers`. One that is reached twice counts once."""
         layer, problems = self.read(name)
         problems, path = list(problems), (*path, name)
         for index, written in values.entries(layer.data, "extends"):
@@ -49,9 +49,9 @@ class Library:
                 )
             elif len(path) >= MAX_ANCESTRY:
                 problems.append(Problem(where, f"`extends` goes over {MAX_ANCESTRY} profiles deep."))
-            elif parent not in found:
-                problems += self.ancestry(parent, path, found)
-        found[name] = layer
+            elif parent not in layers:
+                problems += self.ancestry(parent, path, layers)
+        layers[name] = layer
         return problems
 
     def stem(self, name: str) -> str:

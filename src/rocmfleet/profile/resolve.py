@@ -134,7 +134,7 @@ class Resolver:
     def checks(self) -> Checks:
         given: dict[str, Any] = self.data.get("checks", {})
         chosen = given.get("workloads", ())
-        names = (one for name in chosen for one in (PYTORCH_WORKLOADS if name == "all" else [name]))
+        names = (workload for name in chosen for workload in (PYTORCH_WORKLOADS if name == "all" else [name]))
         if given.get("user") == "root":
             self.object_to("checks user", "Checks are not run as root.", "Name an ordinary user.")
         if "onnx" in chosen and "onnx" not in self.data:
@@ -212,7 +212,7 @@ class Resolver:
             module_options={module: values for module, values in options.items() if values},
             kernel_args=self.items("kernel_args"),
             env=self.data.get("env", {}),
-            prepend={name: found for name, found in self.data.get("prepend", {}).items() if found},
+            prepend={name: folders for name, folders in self.data.get("prepend", {}).items() if folders},
             devices=tuple(device.lower() for device in self.items("devices")),
             services=tuple(
                 sorted({re.sub(r"(\.service)?$", ".service", s, count=1) for s in self.items("services")})

@@ -6,6 +6,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from jsonschema import Draft202012Validator
+from referencing import Registry
+from referencing.jsonschema import DRAFT202012
+
 from rocmfleet.problems import Problem, suggest
 from rocmfleet.profile.document import Document
 
@@ -13,31 +17,24 @@ FOLDER = Path(__file__).parent / "schemas"
 KINDS = {"object": "a map of `key: value` lines", "array": "a list", "string": "a single value"}
 
 
-def inline(node: Any, definitions: dict[str, Any]) -> Any:
-    """Replace each $ref by what it names; jsonschema is several times faster without them."""
-    if isinstance(node, list):
-        return [inline(item, definitions) for item in node]
-    if not isinstance(node, dict):
-        return node
-    own = {key: inline(value, definitions) for key, value in node.items() if key not in ("$ref", "$defs")}
-    if "$ref" not in node:
-        return own
-    return inline(definitions[node["$ref"].rpartition("/")[2]], definitions) | own
-
-
 @cache
 def schema(kind: str) -> dict[str, Any]:
-    profile = json.loads((FOLDER / "profile.json").read_text())
-    definitions = profile["$defs"] | profile["properties"]
-    found: dict[str, Any] = inline(json.loads((FOLDER / f"{kind}.json").read_text()), definitions)
-    return found
+    document: dict[str, Any] = json.loads((FOLDER / f"{kind}.json").read_text())
+    return document
 
 
 @cache
-def validator(kind: str) -> Any:
-    from jsonschema import Draft202012Validator
+def registry() -> Registry[Any]:
+    """Where the schemas of fixes and recipes find what they share with that of profiles."""
+    shared: Registry[Any] = Registry().with_resource(
+        "profile.json", DRAFT202012.create_resource(schema("profile"))
+    )
+    return shared
 
-    return Draft202012Validator(schema(kind))
+
+@cache
+def validator(kind: str) -> Draft202012Validator:
+    return Draft202012Validator(schema(kind), registry=registry())
 
 
 def shown(value: Any) -> str:

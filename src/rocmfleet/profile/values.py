@@ -46,8 +46,8 @@ UNCARRIED = {
 
 def entries(data: Any, key: str) -> list[tuple[int, str]]:
     """The text items of a list, or of a lone value; the schema reports anything else."""
-    found = data.get(key) if isinstance(data, dict) else None
-    items = found if isinstance(found, list) else [found]
+    node = data.get(key) if isinstance(data, dict) else None
+    items = node if isinstance(node, list) else [node]
     return [(index, item) for index, item in enumerate(items) if isinstance(item, str)]
 
 
@@ -105,17 +105,17 @@ def mapping_at(document: Document, *trail: str) -> dict[str, Any]:
 
 def variable_problems(document: Document, *trail: str) -> Iterator[Problem]:
     for name, value in mapping_at(document, *trail).items():
-        if isinstance(value, str) and (found := variable_problem(name, value)):
-            yield Problem(document.where(*trail, name), f"{name} {found[0]}.", found[1])
+        if isinstance(value, str) and (problem := variable_problem(name, value)):
+            yield Problem(document.where(*trail, name), f"{name} {problem[0]}.", problem[1])
 
 
 def is_gpu(selector: str) -> bool:
     return selector in targets.FAMILIES or bool(targets.TARGET.fullmatch(selector))
 
 
-def unknown_gpu(where: str, found: str) -> Problem:
-    hint = suggest(found, [*targets.FAMILIES, *targets.FAMILY_OF])
-    return Problem(where, f"`{found}` is not a GPU target or family.", hint)
+def unknown_gpu(where: str, name: str) -> Problem:
+    hint = suggest(name, [*targets.FAMILIES, *targets.FAMILY_OF])
+    return Problem(where, f"`{name}` is not a GPU target or family.", hint)
 
 
 def problems(document: Document, fixes: Collection[str]) -> Iterator[Problem]:

@@ -1,6 +1,6 @@
-"""Reference text that comes from data: the catalogue, the schemas, and a resolved profile."""
+"""Reference text that comes from data: a fix of the catalogue, and a resolved profile."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from rocmfleet.fixes.fix import Fix
@@ -41,22 +41,6 @@ def fix_facts(fix: Fix) -> dict[str, str]:
         "Verified by": fix.verified_by,
     }
     return {title: text for title, text in facts.items() if text}
-
-
-def fixes_page(catalogue: Mapping[str, Fix]) -> Iterator[str]:
-    for fix in catalogue.values():
-        yield f"### {fix.name}\n\n{fix.summary}\n"
-        yield from (f"- **{title}:** {text}" for title, text in fix_facts(fix).items())
-        yield ""
-
-
-def key_rows(schema: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    if not prefix:
-        yield "| Key | Meaning |\n|---|---|"
-    for key, rule in schema.get("properties", {}).items():
-        yield f"| `{prefix}{key}` | {rule['description']} |"
-        if key not in ("module_options", "env"):
-            yield from key_rows(rule.get("items", rule), f"{prefix}{key}.")
 
 
 def resolved_rows(merged: Merged, node: Any = None, trail: Trail = ()) -> Iterator[list[str]]:

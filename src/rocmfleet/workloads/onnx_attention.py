@@ -73,13 +73,13 @@ def model(inputs: dict[str, Any], element: int) -> bytes:
         node("Cast", ["y_"], ["y"], to=FLOAT),
     ]
     graph = message(
-        *((1, one) for one in nodes),
+        *((1, node) for node in nodes),
         (2, "attention"),
         *((11, declared(n, FLOAT if n in weights else INT32, v.shape)) for n, v in inputs.items()),
         (12, declared("y", FLOAT, (1, TOKENS, WIDTH))),
     )
     operator_sets = (message((1, ""), (2, 17)), message((1, "com.microsoft"), (2, 1)))
-    return message((1, 8), (7, graph), *((8, one) for one in operator_sets))
+    return message((1, 8), (7, graph), *((8, operator_set) for operator_set in operator_sets))
 
 
 def sample() -> dict[str, Any]:
@@ -106,16 +106,16 @@ def infer(element: int, providers: list[str], level: str) -> tuple[Any, float, d
         seconds = time.perf_counter() - started
         with open(session.end_profiling()) as profile:
             events = [event.get("args", {}) for event in json.load(profile)]
-    placed = {one["op_name"]: one["provider"] for one in events if "provider" in one}
+    placed = {event["op_name"]: event["provider"] for event in events if "provider" in event}
     return output, seconds, placed
 
 
 def main(settings_json: str) -> int:
     settings = json.loads(settings_json)
-    providers = [one for one in settings["providers"] if one in onnxruntime.get_available_providers()]
+    providers = [name for name in settings["providers"] if name in onnxruntime.get_available_providers()]
     expected, cpu_seconds, _ = infer(FLOAT, [CPU], "ORT_DISABLE_ALL")
-    found, seconds, placed = infer(FLOAT16, providers, settings["graph_optimization_level"])
-    error = float(np.nan_to_num(np.abs(found - expected).max() / np.abs(expected).max(), nan=1e9))
+    computed, seconds, placed = infer(FLOAT16, providers, settings["graph_optimization_level"])
+    error = float(np.nan_to_num(np.abs(computed - expected).max() / np.abs(expected).max(), nan=1e9))
     result = {
         "on_gpu": any(by != CPU for name, by in placed.items() if not name.startswith(("Cast", "Memcpy"))),
         "cpu_asked": settings["providers"] == [CPU],

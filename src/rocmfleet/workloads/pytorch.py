@@ -147,8 +147,11 @@ def timed(workload: Callable[[str], list[Any]], device: str) -> tuple[list[Any],
     return fetched, time.perf_counter() - started, stayed
 
 
-def error_of(found: list[Any], expected: list[Any]) -> float:
-    errors = [(one - other).abs().max() / other.abs().max() for one, other in zip(found, expected)]
+def error_of(computed: list[Any], expected: list[Any]) -> float:
+    errors = [
+        (result - reference).abs().max() / reference.abs().max()
+        for result, reference in zip(computed, expected)
+    ]
     return float(torch.stack(errors).nan_to_num(nan=1e9, posinf=1e9).max())
 
 

@@ -80,7 +80,10 @@ def find_dependents() -> Dependents:
     mentions: dict[str, str] = {}
     sourced: dict[str, str] = {}
     units = [path for pattern in UNITS for path in sorted(glob.glob(pattern))]
-    queue = [*scripts.values(), *(path for one in OTHER_START_UP_FILES for path in sorted(glob.glob(one)))]
+    queue = [
+        *scripts.values(),
+        *(path for pattern in OTHER_START_UP_FILES for path in sorted(glob.glob(pattern))),
+    ]
     seen = set(map(os.path.realpath, queue))
     queue += units
     for path in queue:

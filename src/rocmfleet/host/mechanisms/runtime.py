@@ -25,15 +25,15 @@ ESSENTIAL = ("sshd", "sudo", "sh", "bash", "python3", "systemctl", "kmod")
 
 def libraries(prefix: str) -> list[str]:
     """The shared libraries that the dynamic linker would find there, links included."""
-    found = []
+    shared = []
     for folder in LIBRARY_FOLDERS:
         for name in names(f"{prefix}/{folder}"):
             path = f"{prefix}/{folder}/{name}"
             if ".so" in name and os.path.isfile(path):
                 with open(path, "rb") as file:
                     if file.read(4) == b"\x7fELF":
-                        found.append(path)
-    return found
+                        shared.append(path)
+    return shared
 
 
 def refusal(problem: str, hint: str) -> HostError:

@@ -102,9 +102,9 @@ def received(sha256: str, folder: str, url: str = "") -> Iterator[IO[bytes]]:
             except EOFError:
                 raise HostError("The upload was cut off.") from None
         spool.seek(0)
-        found = files.digest(spool)
-        if found != sha256:
-            raise refusal(f"arrived with sha256 {found}, not {sha256}")
+        actual = files.digest(spool)
+        if actual != sha256:
+            raise refusal(f"arrived with sha256 {actual}, not {sha256}")
         spool.seek(0)
         yield spool
 
