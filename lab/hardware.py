@@ -25,6 +25,8 @@ CARDS = {
     "gfx1201": (0x7550, 120001),
 }
 WITH_UUID = ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1200", "gfx1201")
+INTEGRATED = ("gfx1036", "gfx1103", "gfx1151")
+POWER_CAP = {"power1_cap": 211, "power1_cap_default": 211, "power1_cap_min": 150, "power1_cap_max": 242}
 DEFAULTS = {
     "amdgpu": {
         "noretry": -1,
@@ -95,6 +97,11 @@ def add_gpu(sysfs: Path, card: str, node: int) -> None:
     }.items():
         write(pci / name, value)
     (pci / "driver").symlink_to("../../drivers/amdgpu")
+    (pci / "subsystem").symlink_to("../../../pci")
+    write(pci / "uevent", "DRIVER=amdgpu")
+    if card not in INTEGRATED:
+        for name, watts in POWER_CAP.items():
+            write(pci / f"hwmon/hwmon{node}" / name, watts * 1_000_000)
     write(folder / "properties", node_properties(card, node))
     write(folder / "gpu_id", FIRST_GPU_ID + node)
     write(folder / "mem_banks/0/properties", rows(heap_type=1, size_in_bytes=6 << 30, width=192))

@@ -35,6 +35,7 @@ ANSWERS = {
     "preview": {"arriving": {}, "problem": ""},
     "fetch_key": "KEY",
     "gpu_users": [],
+    "read_cap": {"is_offered": True, "now": 211e6, "minimum": 150e6, "maximum": 242e6, "default": 211e6},
     "search_folder": "",
     "account": {"exists": True, "is_local": True, "gid": 1, "gpu_groups": {"render": False, "video": True}},
     "service": {"is_running": False, "variables": {}},

@@ -11,6 +11,7 @@ from rocmfleet.operations.initramfs import initramfs
 from rocmfleet.operations.kernel_args import kernel_args
 from rocmfleet.operations.modprobe import module_options
 from rocmfleet.operations.packages import rocm
+from rocmfleet.operations.power_cap import power_cap
 from rocmfleet.operations.profiles import fixes, provision, verify
 from rocmfleet.operations.runtime import runtime
 
@@ -22,6 +23,7 @@ __all__ = [
     "initramfs",
     "kernel_args",
     "module_options",
+    "power_cap",
     "provision",
     "remove",
     "rocm",

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from rocmfleet.host.store import state as store
 from rocmfleet.plan.draft import Draft
+from rocmfleet.plan.mechanisms import power_cap
 from rocmfleet.plan.model.desired import Desired
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.profile.model import Profile
@@ -21,7 +22,7 @@ class Mechanism(Protocol):
 
 
 # By the profile's key, in the order in which they run.
-MECHANISMS: dict[str, Mechanism] = {}
+MECHANISMS: dict[str, Mechanism] = {"power_cap": power_cap}
 
 
 def derive(profile: Profile) -> dict[str, Any]:
