@@ -1,9 +1,11 @@
 """`power_cap`. The cards are made up; the udev rule is read by the real udevadm."""
 
 import re
+import shutil
 
 import pytest
 
+from lab.hardware import make_sysfs
 from rocmfleet.plan.mechanisms.power_cap import RULES
 from tests.support.acts import text_of
 from tests.support.fleet import fingerprint
@@ -102,6 +104,50 @@ def test_a_cap_that_cannot_be_read_is_never_a_pass(fleet, host):
     host.run(f"echo > {cap_file()}")
     assert fleet.json("status", status=3).checks[f"power cap of {FIRST}"] == "not-checked"
 
+    assert "may still have ours" in fleet.run("remove", "-y", status=1).out
+    host.run(f"echo 180000000 > {cap_file()}")
+    fleet.run("remove", "-y")
+    assert watts(host) == 211
+
+
+def test_cards_that_were_capped_by_hand_keep_that_cap(lab, fleet):
+    (host,) = lab.add(["gfx1031", "gfx1031"])
+    fleet.enlist([host])
+    host.run(f"echo 180000000 | tee {cap_file()} {cap_file(SECOND)}")
+    fleet.profile("power_cap: 180")
+    fleet.apply()
+
+    fleet.run("remove", "-y")
+
+    assert (watts(host), watts(host, SECOND)) == (180, 180)
+
+
+def refit(host, *cards):
+    shutil.rmtree(host.folder / "sys")
+    make_sysfs(host.folder / "sys", cards)
+    host.reset()
+
+
+def test_a_card_that_is_swapped_in_or_added_is_checked_and_gets_its_own_cap_back(fleet, host):
+    host.run(f"echo 240000000 > {cap_file()}")
+    fleet.profile("power_cap: 180", gpu="rdna2")
+    fleet.apply()
+    refit(host, "gfx1032", "gfx1031")
+    announce(host, "add", SECOND)
+
+    checks = fleet.json("verify", status=1).checks
+
+    assert (checks[f"power cap of {FIRST}"], checks[f"power cap of {SECOND}"]) == ("failed", "passed")
+    fleet.apply()
+    fleet.run("remove", "-y")
+    assert (watts(host), watts(host, SECOND)) == (211, 211)
+
+
+def test_a_host_without_udev_is_not_called_ok(fleet, host):
+    host.run("rm $(command -v udevadm)")
+    fleet.profile("power_cap: 180")
+    assert "will not outlast this boot" in fleet.run("apply", "-y", status=1).out
+
 
 def test_a_way_back_leaves_out_a_cap_that_the_card_no_longer_takes(fleet, host):
     for asked in (230, 180):
@@ -119,8 +165,9 @@ def test_the_operation_and_a_saved_snapshot(fleet, host):
         "from rocmfleet import operations\noperations.power_cap(watts=160)\noperations.initramfs()\n",
     )
     fleet.pyinfra("-y", deploy="mine.py")
-    fleet.profile("power_cap: 175")
+    fleet.profile()
     fleet.run("status", "--save=saved", status=3)
+    fleet.profile("power_cap: 175")
 
     assert watts(host) == 160
     assert fleet.json("plan", "--from=saved").host == fleet.json("plan").host

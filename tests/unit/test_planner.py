@@ -6,6 +6,7 @@ from rocmfleet.host import paths
 from rocmfleet.host.mechanisms import modprobe
 from rocmfleet.host.platforms import grub_menu
 from rocmfleet.plan import planner
+from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.model.goals import Rollback
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.policy import readiness
@@ -13,6 +14,7 @@ from tests.support.planning import (
     ANSWERS,
     IMAGE,
     KERNEL,
+    fixes,
     foreign,
     host,
     kernel,
@@ -215,3 +217,15 @@ def test_an_interrupted_rollback_is_finished_not_repeated(unfinished, generation
     history = [{"what": "any wording", "command": "rollback"}]
     facts = host("gfx1031", state=stored(current=2, generations=kept, unfinished=unfinished, history=history))
     assert planner.plan(Rollback(), Snapshot(facts)).goal.to == generation
+
+
+def test_a_way_back_only_warns_of_a_search_folder_that_it_leaves_out():
+    kept = {"1": {"parent": 0, "key": "", "desired": {"prepend": {"PATH": ["/tmp"]}}, "profile": {}}}
+    facts = host("gfx1031", state=stored(generations=kept))
+    planned = settled(partial(planner.plan, Rollback(1, catalogue=fixes())), facts, search_folder="/tmp")
+    assert [finding.level for finding in planned.findings] == ["warning"]
+
+
+def test_a_mechanism_cannot_own_a_file_that_the_probe_does_not_read():
+    with pytest.raises(ValueError, match="OWNED"):
+        Draft(Snapshot(host())).own("/etc/sysctl.d/zz-rocmfleet.conf", "x")

@@ -77,6 +77,8 @@ def test_variants_give_the_same_plan(tmp_path, name, text):
         ("env: {A: b}", "No `gpu` is given"),
         ("gpu: rdna2\nreboot: manaul", "Did you mean `manual`?"),
         ("gpu: rdna2\nwithout: [no-svm]", "`no-svm` is not inherited"),
+        ("gpu: rdna2\nenv: &a {A: *a}", "no anchor `a`"),
+        ("gpu: rdna2\npower_cap: 180W", "a whole number of watts"),
         ("gpu: rdna2\nenv: {LD_PRELOAD: /x}", "LD_PRELOAD can break every login"),
         ("gpu: rdna2\nenv: {HSA_OVERRIDE_GFX_VERSION: ''}", "stops ROCm from starting"),
         ("gpu: rdna2\nenv: {HSA_OVERRIDE_GFX_VERSION: gfx1030}", "stops ROCm from starting"),

@@ -98,3 +98,11 @@ def test_a_part_of_the_wrong_shape_is_damage(part):
 def test_what_a_newer_release_stored_is_called_that(newer):
     with pytest.raises(RefusedError, match="newer release"):
         planner.plan(Remove(), Snapshot(host("gfx1031", state=stored(**newer))))
+
+
+@pytest.mark.parametrize(
+    "notes", ["x", None, {"slot": {}}, {"slot": {"device": "", "original": 1, "ours": []}}]
+)
+def test_a_mechanisms_notes_of_the_wrong_shape_are_damage(notes):
+    with pytest.raises(RefusedError, match="is damaged"):
+        planner.plan(Remove(), Snapshot(host("gfx1031", state=stored(notes={"power_cap": notes}))))

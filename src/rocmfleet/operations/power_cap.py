@@ -9,7 +9,7 @@ from rocmfleet.operations.bridge import Commands, amend
 
 
 @operation()
-def power_cap(watts: int | None = None) -> Commands:
+def power_cap(watts: int | None) -> Commands:
     """Cap the power of the host's GPUs, at once and at each boot.
 
     + watts: for each GPU, within the card's own limits; with None, each gets back the cap that it had

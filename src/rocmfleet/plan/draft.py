@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Concatenate
 
 from rocmfleet.host import paths, triggers
+from rocmfleet.host.probe.configuration import is_probed
 from rocmfleet.host.records import Trigger
 from rocmfleet.host.system import owned_files
 from rocmfleet.plan import diffs, ownership
@@ -106,6 +107,8 @@ class Draft:
     ) -> bool:
         """Make a file of ours hold `content`, or not exist. Say whether that is a change."""
         snapshot, before = self.snapshot, self.snapshot.file(path)
+        if before is None and content is not None and not is_probed(path):
+            raise ValueError(f"The probe does not read {path}; add it to paths.OWNED.")
         if before is None and content is None:
             return False
         is_as_wanted = ownership.is_as_wanted(snapshot, path, content)

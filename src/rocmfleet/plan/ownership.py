@@ -56,7 +56,7 @@ def showable(snapshot: Snapshot, path: str, wanted: str = "") -> str | None:
     names = set(map(diffs.setting_name, ours)) - {""}
     if written is None:
         # Format 1 kept no record of the content, but the generation shows which variables were ours.
-        variables = snapshot.applied.env
+        variables = {*snapshot.applied.env, "GRUB_CMDLINE_LINUX_DEFAULT"}
         for line in text.split("\n"):
             is_foreign_variable = (
                 diffs.SHOWABLE_NAME.match(line) and diffs.setting_name(line) not in variables

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 from rocmfleet.host.store import state as store
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.mechanisms import power_cap
+from rocmfleet.plan.model.calls import Question
 from rocmfleet.plan.model.desired import Desired
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.profile.model import Profile
@@ -19,6 +20,9 @@ class Mechanism(Protocol):
 
     def plan(self, draft: Draft, wanted: Any | None) -> None:
         """Make the host match what `derive` gave. With None, take away what the mechanism has done."""
+
+    def likely_questions(self, snapshot: Snapshot) -> list[Question[Any]]:
+        """What `status --save` asks, so that `plan --from` can preview the key."""
 
 
 # By the profile's key, in the order in which they run.

@@ -59,7 +59,7 @@ class Loader(Composer, yaml.CSafeLoader):
             self.anchors.pop(event.anchor, None)  # YAML lets an anchor be defined again.
             if event.tag and not event.tag.endswith(HARMLESS_TAGS):
                 raise ComposerError(None, None, f"`{event.tag}` is a YAML tag.", mark, "Quote the value.")
-        elif event.anchor not in self.anchors:
+        elif event.anchor not in self.anchors or self.anchors[event.anchor].end_mark is None:
             hint = "Define it above with `&`, or quote a value that starts with `*`."
             raise ComposerError(None, None, f"There is no anchor `{event.anchor}`.", mark, hint)
         return super().compose_node(parent, index)

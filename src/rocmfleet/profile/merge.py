@@ -44,7 +44,13 @@ class Merged:
         inherited = [item for items in lists(self.data) for item in items]
         for items in lists(self.data):
             items[:] = [item for item in items if unwanted not in (item, item.partition("=")[0])]
-        if len(inherited) == sum(map(len, lists(self.data))):
+        if len(inherited) > sum(map(len, lists(self.data))):
+            return
+        if unwanted in self.data:
+            self.problems.append(
+                Problem(where, f"`{unwanted}` is a key, not an item of a list.", f"Write `{unwanted}: null`.")
+            )
+        else:
             self.problems.append(
                 Problem(where, f"`{unwanted}` is not inherited.", suggest(unwanted, inherited))
             )

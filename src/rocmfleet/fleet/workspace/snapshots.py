@@ -14,7 +14,7 @@ from rocmfleet.host.mechanisms import adoption, driver, initramfs, modprobe, tri
 from rocmfleet.host.probe.hardware import GPU_MODULES
 from rocmfleet.host.probe.records import Facts
 from rocmfleet.host.system import files, occupancy
-from rocmfleet.plan import planner
+from rocmfleet.plan import planner, self_contained
 from rocmfleet.plan.handmade import redaction
 from rocmfleet.plan.model.artifacts import Artifacts
 from rocmfleet.plan.model.calls import Question, question
@@ -48,6 +48,8 @@ def likely_questions(snapshot: Snapshot) -> list[Question[Any]]:
             likely.append(question(initramfs.read_image, kernel.version))
     if snapshot.boot_loader.may_count_tries(snapshot.facts["boot_menu"]):
         likely.append(question(trial.support, snapshot.facts["boot_loader"]))
+    for mechanism in self_contained.MECHANISMS.values():
+        likely += mechanism.likely_questions(snapshot)
     return [asked for asked in likely if asked not in snapshot.answers]
 
 
@@ -78,7 +80,7 @@ def load(folder: Path, host: str) -> Snapshot:
             )
         if saved["format"] == 1:
             return snapshot_migration.from_format_1(saved["facts"])
-        if saved["facts"].keys() >= Facts.__required_keys__:
+        if saved["format"] == FORMAT and saved["facts"].keys() >= Facts.__required_keys__:
             return Snapshot(
                 saved["facts"], {Question.from_record(entry): entry["answer"] for entry in saved["answers"]}
             )

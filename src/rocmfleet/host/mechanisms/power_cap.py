@@ -8,7 +8,7 @@ from typing import Iterator, TypedDict
 
 from rocmfleet.host.errors import HostError
 from rocmfleet.host.probe.hardware import PCI_DEVICES
-from rocmfleet.host.reading import names, peek
+from rocmfleet.host.reading import names, peek, which
 from rocmfleet.host.records import State
 from rocmfleet.host.store import state as store
 
@@ -18,6 +18,8 @@ KEY = "power_cap"
 class Cap(TypedDict):
     """A value is None where the driver would not give it."""
 
+    device: str
+    """The PCI device id of what is in that slot."""
     is_offered: bool
     now: int | None
     minimum: int | None
@@ -28,15 +30,26 @@ class Cap(TypedDict):
 class Note(TypedDict):
     """What the host remembers of a card that we have capped."""
 
+    device: str
     original: int | None
     """None if it could not be read, or was a cap of ours: then the card's default stands for it."""
     ours: list[int]
     """What we have set. After a run that was cut off, it may be either of two values."""
 
 
+def is_whole(note: object) -> bool:
+    if not isinstance(note, dict) or note.keys() != Note.__annotations__.keys():
+        return False
+    ours = note["ours"]
+    is_listed = isinstance(ours, list) and bool(ours) and all(isinstance(cap, int) for cap in ours)
+    return is_listed and isinstance(note["original"], (int, type(None)))
+
+
 def notes_of(state: State) -> dict[str, Note]:
     """The notes, by PCI address."""
     notes: dict[str, Note] = state["notes"].get(KEY, {})
+    if not isinstance(notes, dict) or not all(map(is_whole, notes.values())):
+        raise store.damaged(TypeError(KEY))
     return notes
 
 
@@ -63,17 +76,36 @@ def awake(address: str) -> Iterator[None]:
 
 
 def read_cap(address: str) -> Cap:
-    path = cap_file(address)
+    path, device = cap_file(address), peek(f"{PCI_DEVICES}/{address}/device")
     if not path:
-        return {"is_offered": False, "now": None, "minimum": None, "maximum": None, "default": None}
+        return {
+            "device": device,
+            "is_offered": False,
+            "now": None,
+            "minimum": None,
+            "maximum": None,
+            "default": None,
+        }
     with awake(address) if microwatts(path) is None else contextlib.nullcontext():
         return {
+            "device": device,
             "is_offered": True,
             "now": microwatts(path),
             "minimum": microwatts(path + "_min"),
             "maximum": microwatts(path + "_max"),
             "default": microwatts(path + "_default"),
         }
+
+
+def has_udev() -> bool:
+    return bool(which("udevadm"))
+
+
+def is_within_limits(value: int, cap: Cap) -> bool:
+    """A limit that is not known excludes nothing."""
+    is_low = cap["minimum"] is not None and value < cap["minimum"]
+    is_high = cap["maximum"] is not None and value > cap["maximum"]
+    return not (is_low or is_high)
 
 
 def write_cap(address: str, cap: int) -> None:
@@ -87,26 +119,34 @@ def write_cap(address: str, cap: int) -> None:
         ) from None
 
 
-def set_cap(state: State, address: str, cap: int) -> None:
-    """Cap a card, noting first what it had. One whose driver is not up is only noted."""
-    notes, now = notes_of(state), read_cap(address)["now"]
-    if address not in notes:
-        # A card that has moved to another slot gets our cap from the udev rule before we see it there.
-        is_ours = any(now in note["ours"] for note in notes.values())
-        notes[address] = {"original": None if is_ours and now == cap else now, "ours": []}
-    notes[address]["ours"] = [*notes[address]["ours"], cap]
+def set_cap(state: State, address: str, value: int, by_rule: bool = False) -> None:
+    """Cap a card, noting first what it had. One whose driver is not up is only noted.
+
+    `by_rule` says that its present cap came from our udev rule, as on a card that was added or moved.
+    """
+    notes, cap = notes_of(state), read_cap(address)
+    if address in notes and notes[address]["device"] == cap["device"]:
+        notes[address]["ours"].append(value)
+    else:
+        notes[address] = {
+            "device": cap["device"],
+            "original": None if by_rule else cap["now"],
+            "ours": [value],
+        }
     state["notes"][KEY] = notes
     store.save(state)
-    if cap_file(address) and now != cap:
-        write_cap(address, cap)
-    notes[address]["ours"] = [cap]
+    if cap["is_offered"] and cap["now"] != value:
+        write_cap(address, value)
+    notes[address]["ours"] = [value]
 
 
 def restored_value(note: Note, cap: Cap) -> int | None:
-    """What a card gets back; None if it is left alone, because its cap is no longer the one that we set."""
-    if cap["now"] not in note["ours"]:
+    """What a card gets back; None if it is another card, or if its cap is not the one that we set."""
+    if cap["device"] != note["device"] or cap["now"] not in note["ours"]:
         return None
-    return note["original"] or cap["default"]
+    if note["original"] and is_within_limits(note["original"], cap):
+        return note["original"]
+    return cap["default"]
 
 
 def restore(state: State, address: str) -> None:

@@ -115,6 +115,13 @@ def our_folders() -> set[str]:
     return {*map(os.path.dirname, paths.OWNED), *service_folders()}
 
 
+def is_probed(path: str) -> bool:
+    """Whether the probe would have reported a file at this path."""
+    folder, name = os.path.split(path)
+    is_in_our_folder = folder in map(os.path.dirname, paths.OWNED) or os.path.dirname(folder) == paths.UNITS
+    return path in paths.OWNED or (is_in_our_folder and name.startswith(OUR_PREFIX))
+
+
 def named_files() -> dict[str, NamedFile]:
     """Whatever stands under the names that we use. A mechanism's own `zz-rocmfleet*` needs no listing."""
     candidates = {*paths.OWNED, *paths.TRIAL_FILES}

@@ -29,12 +29,14 @@ def without_open_folders(draft: Draft, desired: Desired, accepted: Collection[st
         if name in accepted or folder in accepted:
             continue
         if open_path := draft.ask(configuration.search_folder, folder):
-            draft.refuse_step(
+            message = (
                 f"{folder} was left out of {name}: a user other than root can write to {open_path}, "
-                "and root's and administrators' logins would run code from there.",
-                "Make it root's alone.",
-                risk=folder,
+                "and root's and administrators' logins would run code from there."
             )
+            if draft.going_back:
+                draft.warn(message, "Make it root's alone.")
+            else:
+                draft.refuse_step(message, "Make it root's alone.", risk=folder)
             if name in prepend:
                 prepend[name].remove(folder)
             else:
