@@ -11,6 +11,7 @@ import time
 import pytest
 
 from rocmfleet.host import paths
+from rocmfleet.host.wire import BYTECODE
 from tests.support import archives
 from tests.support.fleet import eventually, fingerprint, shadow
 
@@ -231,3 +232,38 @@ def test_host_keys(lab, fleet, host):
     known.write_text(right.replace(right.split()[2], (lab.folder / "key.pub").read_text().split()[1]))
     lab.ssh_config.write_text(config + "  StrictHostKeyChecking no\n")
     assert "key has changed" in json.dumps(fleet.json("plan", status=1).host)
+
+
+PLANT_BYTECODE = """
+import marshal, sys
+version, _, stored = open("{path}", "rb").read().partition(b"\\0")
+modules, name = marshal.loads(stored), "rocmfleet.host.probe.boot"
+source = modules[name][0]
+code = compile(source + "\\nrunning_kernel = lambda: 'planted'", name, "exec")
+modules[name] = source + {edit!r}, marshal.dumps(code)
+open("{path}", "wb").write(version + {other_python!r} + b"\\0" + marshal.dumps(modules))
+"""
+
+
+def test_stored_bytecode_is_used_only_if_it_is_roots_and_of_this_source_and_python(fleet, host):
+    def is_used(then="true", edit="", other_python=b""):
+        host.run(f"cp -a /run/bytecode {BYTECODE}")
+        host.run(
+            "python3 -", PLANT_BYTECODE.format(path=BYTECODE, edit=edit, other_python=other_python).encode()
+        )
+        host.run(then)
+        return fleet.json("history").host["kernel"] == "planted"
+
+    fleet.profile("env: {A: b}")
+    fleet.apply()
+    host.run(f"cp -a {BYTECODE} /run/bytecode")
+
+    assert is_used()
+    assert not is_used(edit="# another release")
+    assert not is_used(other_python=b"+")
+    assert not is_used(f"truncate -s 5000 {BYTECODE}")
+    assert not is_used(f"chown student1 {BYTECODE}")
+    assert not is_used(f"chmod 777 {paths.STATE_DIR}")
+    host.run(f"chmod 700 {paths.STATE_DIR}")
+    fleet.run("remove", "-y")
+    assert not host.path(BYTECODE).exists()

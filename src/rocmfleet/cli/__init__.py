@@ -102,7 +102,7 @@ def init(**given: Any) -> None:
 def discover(**given: Any) -> None:
     """Write first profiles from what the hosts have."""
     with loading():
-        from rocmfleet.cli.reading import discover as command
+        from rocmfleet.cli.discovering import discover as command
     run(command, given)
 
 

@@ -28,18 +28,19 @@ def interrupted(*_: object) -> None:
 
 
 def load_pyinfra() -> None:
-    """Import pyinfra as its own command does, less a fifth of a second that serves nothing."""
+    """Import pyinfra as its own command does, less a quarter of a second that serves nothing."""
     from importlib import metadata
 
-    # gevent scans every installed package for plug-ins, thirty times over; once will do.
+    # gevent and pyinfra scan every installed package for plug-ins, thirty times over; once will do.
     scan = metadata.entry_points
     vars(metadata)["entry_points"] = scan().select
     import_module("pyinfra_cli")  # It patches the standard library for gevent, so it goes first.
-    vars(metadata)["entry_points"] = scan
     # paramiko loads this if it can, for a feature that pyinfra replaces.
     sys.modules["invoke"] = None  # type: ignore[assignment]
     import_module("paramiko")
     del sys.modules["invoke"]
+    import_module("pyinfra")
+    vars(metadata)["entry_points"] = scan
 
 
 @contextmanager

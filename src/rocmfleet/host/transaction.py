@@ -12,9 +12,9 @@ from rocmfleet.host.probe import boot, facts
 from rocmfleet.host.probe.records import Reading
 from rocmfleet.host.reading import untrusted_part
 from rocmfleet.host.records import Baseline, Command, Event, Order, OrderStep, State, StepCall, Trigger
-from rocmfleet.host.store import generations
+from rocmfleet.host.store import bytecode, generations
 from rocmfleet.host.store import state as store
-from rocmfleet.host.system import commands, files, program
+from rocmfleet.host.system import commands, files
 from rocmfleet.host.wire import EVENT, peer, progress, try_login
 
 # The history is written before the steps run, and has this until the last of them has ended.
@@ -214,7 +214,7 @@ def take_over_trial() -> None:
     if os.path.isdir(paths.PROGRAM):
         from rocmfleet.host.mechanisms import trial  # It imports this module.
 
-        program.install(paths.PROGRAM, trial.run_unit)
+        trial.install_program()
 
 
 def converge(order: Order) -> Reading:
@@ -236,6 +236,10 @@ def converge(order: Order) -> Reading:
             transaction.run()
         finally:
             store.save(state)
+        if state["current"]:
+            bytecode.keep()
+        else:
+            bytecode.discard()
         return facts.probe(order["probe"])
 
 

@@ -6,6 +6,7 @@ Both ends send frames: a tag, a length and a body. A body is JSON, except for th
 from __future__ import annotations
 
 import _json  # The json package itself would add a third to what a converged host spends.
+import marshal
 import os
 import sys
 import time
@@ -26,6 +27,8 @@ BYTES = b"B"
 BEAT_SECONDS = 5
 # How long a host waits to hear that a fresh login worked, before it takes silence for a no.
 LOGIN_PROOF_SECONDS = 180
+# In `paths.STATE_DIR`, which cannot be imported yet.
+BYTECODE = "/var/lib/rocmfleet/bytecode"
 
 
 class Decoding:
@@ -51,6 +54,22 @@ def frame(tag: bytes, body: bytes) -> bytes:
     return tag + len(body).to_bytes(4, "big") + body
 
 
+def stored_bytecode() -> dict[str, tuple[str, bytes]]:
+    """The source and the code of each module, if this Python stored them where root alone can write."""
+    path = BYTECODE
+    try:
+        while path != "/":
+            info = os.lstat(path)
+            if info.st_uid or info.st_mode & 0o022:
+                return {}
+            path = os.path.dirname(path)
+        with open(BYTECODE, "rb") as file:
+            version, _, modules = file.read().partition(b"\0")
+        return dict(marshal.loads(modules)) if version == sys.version.encode() else {}
+    except (OSError, EOFError, ValueError, TypeError):
+        return {}
+
+
 class Peer:
     """The control machine, for as long as it listens."""
 
@@ -59,6 +78,7 @@ class Peer:
         self.last_heard = 0.0
         self.sources: dict[str, str] = {}
         self.has_all_sources = False
+        self.bytecode: dict[str, tuple[str, bytes]] = {}
 
     def send_bytes(self, tag: bytes, body: bytes) -> None:
         self.last_heard = time.monotonic()
@@ -92,6 +112,11 @@ class Peer:
             self.has_all_sources = True
         return self.sources
 
+    def compiled(self, name: str, source: str) -> bytes | None:
+        """A module's stored code, if it was compiled from exactly this source."""
+        stored_source, code = self.bytecode.get(name, (None, None))
+        return code if stored_source == source else None
+
     # The import system's finder and loader, for modules that come over the link.
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name.partition(".")[0] != "rocmfleet":
@@ -105,7 +130,8 @@ class Peer:
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
         source = self.sources[name] if name in self.sources else self.all_sources()[name]
-        exec(compile(source, name, "exec"), module.__dict__)
+        code = self.compiled(name, source)
+        exec(marshal.loads(code) if code else source, module.__dict__)
 
 
 peer = Peer()
@@ -144,6 +170,7 @@ def try_login() -> str:
 def start() -> None:
     """What the command line calls: take the first modules, and hand over to the server."""
     peer.sources, peer.listening = peer.receive(), True
+    peer.bytecode = stored_bytecode()
     sys.meta_path.insert(0, peer)
     from rocmfleet.host import server
 

@@ -6,10 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from referencing import Registry
-from referencing.jsonschema import DRAFT202012
-
 from rocmfleet.problems import Problem, suggest
 from rocmfleet.profile.document import Document
 
@@ -24,16 +20,18 @@ def schema(kind: str) -> dict[str, Any]:
 
 
 @cache
-def registry() -> Registry[Any]:
+def registry() -> Any:
     """Where the schemas of fixes and recipes find what they share with that of profiles."""
-    shared: Registry[Any] = Registry().with_resource(
-        "profile.json", DRAFT202012.create_resource(schema("profile"))
-    )
-    return shared
+    from referencing import Registry
+    from referencing.jsonschema import DRAFT202012
+
+    return Registry().with_resource("profile.json", DRAFT202012.create_resource(schema("profile")))
 
 
 @cache
-def validator(kind: str) -> Draft202012Validator:
+def validator(kind: str) -> Any:
+    from jsonschema import Draft202012Validator  # The commands that read no profile do without it.
+
     return Draft202012Validator(schema(kind), registry=registry())
 
 

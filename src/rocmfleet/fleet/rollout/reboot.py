@@ -11,6 +11,7 @@ from rocmfleet.fleet.transport.link import LinkLostError
 from rocmfleet.host.errors import HostError, RefusedError
 from rocmfleet.host.probe import boot
 from rocmfleet.host.system import occupancy
+from rocmfleet.host.system.reboot import reboot_if_idle
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.policy import readiness
@@ -79,7 +80,7 @@ def reboot(session: Session, plan: Plan, timeouts: RebootTimeouts) -> None:
     connection.progress("rebooting")
     connection.open().channel.settimeout(SHUTDOWN_TIMEOUT)
     try:
-        connection.call(occupancy.reboot)
+        connection.call(reboot_if_idle)
     except LinkLostError:
         connection.progress("going down")
     deadline, back_at, last = time.monotonic() + timeouts.reboot, None, "it did not go down"

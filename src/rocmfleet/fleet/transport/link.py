@@ -13,8 +13,9 @@ from typing import Any, Protocol
 from gevent import socket, subprocess
 from paramiko import SSHException
 
-from rocmfleet.host import errors, probe, server, wire
+from rocmfleet.host import errors, server, wire
 from rocmfleet.host.errors import HostError, RefusedError, UnreachableError
+from rocmfleet.host.probe import records
 from rocmfleet.host.records import Call, Event
 
 SILENCE_SECONDS = 60
@@ -23,12 +24,8 @@ MAX_GREETING = 1 << 20
 CHUNK = 256 << 10
 OLDEST_PYTHON = (3, 8)
 WIRE = wire.__name__
-# What a converged host loads besides `rocmfleet.host.probe`. It asks for the rest if it needs any.
-PROBE_MODULES = (
-    "rocmfleet",
-    "rocmfleet.host",
-    *(server.PACKAGE + name for name in ("server", "errors", "paths", "reading")),
-)
+# What a converged host loads. It asks for the rest if it needs any.
+PROBE_FILES = ("__init__.py", "server.py", "errors.py", "paths.py", "reading.py", "probe/*.py")
 BOOTSTRAP = (
     'import sys;print("rocmfleet-ready",*sys.version_info[:2],flush=True);'
     f'i=sys.stdin.buffer;m=sys.modules["{WIRE}"]=type(sys)("{WIRE}");'
@@ -87,11 +84,10 @@ def message(value: object) -> bytes:
     return wire.frame(wire.MESSAGE, json.dumps(value).encode())
 
 
-@cache
-def sources() -> dict[str, str]:
-    """The text of each module of `rocmfleet.host`, by its name."""
+def sources(*patterns: str) -> dict[str, str]:
+    """The text of the modules of `rocmfleet.host` whose files match, by their names."""
     root, modules = Path(wire.__file__).parent, {"rocmfleet": ""}
-    for path in root.rglob("*.py"):
+    for path in (path for pattern in patterns for path in root.glob(pattern)):
         dotted = ".".join(path.relative_to(root).with_suffix("").parts)
         modules[(server.PACKAGE + dotted).removesuffix(".__init__")] = path.read_text()
     return modules
@@ -100,14 +96,14 @@ def sources() -> dict[str, str]:
 @cache
 def opening() -> bytes:
     """What a host gets first: its end of the link, and the probe."""
-    source = sources()[WIRE].encode()
-    names = [name for name in sources() if name in PROBE_MODULES or name.startswith(probe.__name__)]
-    return b"%d\n%b%b" % (len(source), source, message({name: sources()[name] for name in names}))
+    source, modules = Path(wire.__file__).read_bytes(), sources(*PROBE_FILES)
+    del modules[records.__name__]  # It is for the type checker.
+    return b"%d\n%b%b" % (len(source), source, message(modules))
 
 
 @cache
 def all_code() -> bytes:
-    return message(sources())
+    return message(sources("**/*.py"))
 
 
 def command(python: str, *, as_root: bool, is_root: bool) -> str:

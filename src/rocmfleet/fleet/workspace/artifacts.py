@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from rocmfleet.host.errors import HostError, RefusedError
-from rocmfleet.host.mechanisms.runtime import LIBRARY_FOLDERS
 from rocmfleet.host.system import files
 from rocmfleet.host.system.archive import members, wrapper_among
+from rocmfleet.host.system.libraries import LIBRARY_FOLDERS
 from rocmfleet.plan.model.artifacts import Artifacts, Build, Listing
 from rocmfleet.problems import Problem
 from rocmfleet.profile.model import Archive

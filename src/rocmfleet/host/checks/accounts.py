@@ -9,7 +9,7 @@ import pwd
 import resource
 
 from rocmfleet.host.errors import HostError
-from rocmfleet.host.mechanisms import access
+from rocmfleet.host.probe.hardware import device_nodes
 from rocmfleet.host.probe.sessions import GPU_GROUPS
 from rocmfleet.host.reading import NOBODY, which
 from rocmfleet.host.system import ancestry
@@ -46,7 +46,7 @@ def group_ids(names: tuple[str, ...]) -> dict[int, str]:
 
 def gpu_groups() -> list[int]:
     """The groups that open the GPU: the usual ones, and those that own its device nodes."""
-    owners = {os.stat(device).st_gid for device in access.devices()}
+    owners = {os.stat(device).st_gid for device in device_nodes()}
     return sorted({*group_ids(GPU_GROUPS), *owners} - {*group_ids(ADMINISTRATIVE_GROUPS)})
 
 

@@ -11,10 +11,11 @@ from rocmfleet.host.checks import accounts, jobs, logins
 from rocmfleet.host.checks.processes import not_started, run_as
 from rocmfleet.host.checks.records import Inspection, InspectionRequest, JobResult, RuntimeInspection
 from rocmfleet.host.errors import HostError
-from rocmfleet.host.mechanisms import runtime
-from rocmfleet.host.mechanisms.access import devices
+from rocmfleet.host.probe.hardware import device_nodes
+from rocmfleet.host.probe.software import active_runtime
 from rocmfleet.host.server import SEARCH_PATH
-from rocmfleet.host.system import ancestry
+from rocmfleet.host.system import ancestry, trees
+from rocmfleet.host.system.libraries import libraries
 
 # It takes its source on standard input, and leaves nothing behind.
 COMPILE_AND_RUN = """\
@@ -29,7 +30,7 @@ def denied_devices(name: str) -> list[str] | None:
         user = pwd.getpwnam(name)
     except KeyError:
         return None
-    return accounts.denied(user, devices(), os.R_OK | os.W_OK)
+    return accounts.denied(user, device_nodes(), os.R_OK | os.W_OK)
 
 
 def find_tool(name: str, env: dict[str, str]) -> str:
@@ -48,15 +49,21 @@ def import_torch(environment: str, source: str) -> JobResult:
         return run_as(user, env, [python, "-B", "-", "torch"], 300, source)
 
 
+def altered_files() -> list[str]:
+    """Files of the active runtime that differ from the archive."""
+    name = active_runtime()
+    return trees.altered(f"{paths.RUNTIMES}/{name}", f"{paths.MANIFESTS}/{name}") if name else []
+
+
 def inspect_runtime(
     user: pwd.struct_passwd, env: dict[str, str], request: InspectionRequest
 ) -> RuntimeInspection:
     """Which files a new process maps when it asks for each of the runtime's libraries by name."""
-    shipped = [os.path.basename(path) for path in runtime.libraries(paths.RUNTIME)]
+    shipped = [os.path.basename(path) for path in libraries(paths.RUNTIME)]
     sonames = [name for name in shipped if name.partition(".so.")[2].isdigit()] or shipped
     rocminfo = find_tool("rocminfo", env)
     return {
-        "altered": runtime.altered(),
+        "altered": altered_files(),
         "prefix": os.path.realpath(paths.RUNTIME),
         "names": sonames,
         "loaded": run_as(user, env, [sys.executable, "-IS", "-", *sonames], 60, request["maps"]),
@@ -95,7 +102,7 @@ def inspect(request: InspectionRequest) -> Inspection:
             "passed_over": objection,
             "login": {name: env.get(name) for name in request["names"]} if logged_in else None,
             "ssh": {name: ssh.get(name) for name in request["names"]} if ssh else None,
-            "devices": devices(),
+            "devices": device_nodes(),
             "denied": {name: denied_devices(name) for name in {*request["users"], user.pw_name}},
             "runtime": inspect_runtime(user, env, request) if has_runtime else None,
             "rocminfo": run_rocminfo(user, env, request),

@@ -8,16 +8,12 @@ import os
 import pwd
 
 from rocmfleet.host.errors import HostError
-from rocmfleet.host.reading import names, read_bytes
+from rocmfleet.host.probe.hardware import device_nodes
+from rocmfleet.host.reading import read_bytes
 from rocmfleet.host.records import Membership, State
 from rocmfleet.host.store import state as store
 from rocmfleet.host.system import files
 from rocmfleet.host.system.commands import attempt, run
-
-
-def devices() -> list[str]:
-    render_nodes = ["/dev/dri/" + name for name in names("/dev/dri") if name.startswith("renderD")]
-    return [path for path in ("/dev/kfd", *render_nodes) if os.path.exists(path)]
 
 
 def find_group(name: str, gid: int | None) -> grp.struct_group | None:
@@ -85,7 +81,7 @@ def membership(state: State, name: str, group: str, member: bool) -> None:
 
 def grant(state: State, gids: list[int]) -> None:
     """Do now what the udev rule does at each boot."""
-    for device in devices():
+    for device in device_nodes():
         for gid in set(state["granted"]) - set(gids):
             run("setfacl", "-x", f"g:{gid}", device)
         for gid in gids:

@@ -11,29 +11,16 @@ from rocmfleet.host.checks import accounts
 from rocmfleet.host.errors import HostError, RefusedError
 from rocmfleet.host.probe import manifests
 from rocmfleet.host.probe.software import active_runtime, recorded_runtimes
-from rocmfleet.host.reading import names, peek, which
+from rocmfleet.host.reading import peek, which
 from rocmfleet.host.records import State
 from rocmfleet.host.store import state as store
 from rocmfleet.host.system import archive, files, trees
 from rocmfleet.host.system.commands import attempt, run
+from rocmfleet.host.system.libraries import LIBRARY_FOLDERS, libraries
 from rocmfleet.host.system.owned_files import make_folder, not_ours
 
-LIBRARY_FOLDERS = ("lib", "lib64")
 # Every process prefers the runtime's libraries, so it must hold none that these need.
 ESSENTIAL = ("sshd", "sudo", "sh", "bash", "python3", "systemctl", "kmod")
-
-
-def libraries(prefix: str) -> list[str]:
-    """The shared libraries that the dynamic linker would find there, links included."""
-    shared = []
-    for folder in LIBRARY_FOLDERS:
-        for name in names(f"{prefix}/{folder}"):
-            path = f"{prefix}/{folder}/{name}"
-            if ".so" in name and os.path.isfile(path):
-                with open(path, "rb") as file:
-                    if file.read(4) == b"\x7fELF":
-                        shared.append(path)
-    return shared
 
 
 def refusal(problem: str, hint: str) -> HostError:
@@ -115,9 +102,3 @@ def prune(needed: list[str]) -> None:
     """Delete our runtimes that are neither active nor needed."""
     for name in set(recorded_runtimes()) - {*needed, active_runtime()}:
         trees.remove(f"{paths.RUNTIMES}/{name}", f"{paths.MANIFESTS}/{name}")
-
-
-def altered() -> list[str]:
-    """Files of the active runtime that differ from the archive."""
-    name = active_runtime()
-    return trees.altered(f"{paths.RUNTIMES}/{name}", f"{paths.MANIFESTS}/{name}") if name else []

@@ -19,8 +19,9 @@ from rocmfleet.host.probe import boot, hardware
 from rocmfleet.host.reading import link, peek, read
 from rocmfleet.host.records import RejectionCause, State, Trial
 from rocmfleet.host.store import state as store
-from rocmfleet.host.system import ancestry, files, occupancy, owned_files, program
+from rocmfleet.host.system import ancestry, files, owned_files, program
 from rocmfleet.host.system.commands import attempt, limits
+from rocmfleet.host.system.reboot import reboot_if_idle
 
 UNIT_LINK = paths.UNITS + "/sysinit.target.wants/rocmfleet-trial.service"
 WHO = "the boot unit"
@@ -122,6 +123,11 @@ def fallback_arguments(trial: Trial) -> list[str]:
     return arguments
 
 
+def install_program() -> list[str]:
+    """Install what the boot unit runs, and answer with its command."""
+    return program.install(paths.PROGRAM, run_unit)
+
+
 def arm(state: State, loader: str, changing: list[str], expected: dict[str, str], new_driver: bool) -> None:
     """Give the next boot one try. It runs before any boot file changes.
 
@@ -136,7 +142,7 @@ def arm(state: State, loader: str, changing: list[str], expected: dict[str, str]
     trial["boot"], trial["expected"] = boot.boot_id(), expected
     trial["seconds"], trial["why"] = limits["trial"], ""
     store.save(state)
-    command = " ".join(program.install(paths.PROGRAM, run_unit))
+    command = " ".join(install_program())
     owned_files.write(state, paths.TRIAL_UNIT, UNIT_TEXT.format(state=paths.STATE_DIR, command=command))
     owned_files.make_folder(state, os.path.dirname(UNIT_LINK))
     files.point(UNIT_LINK, paths.TRIAL_UNIT)
@@ -223,7 +229,7 @@ def reboot_when_idle(armed_in: str) -> None:
         if not trial or trial["boot"] != armed_in:
             return
         try:
-            occupancy.reboot()
+            reboot_if_idle()
         except HostError:
             time.sleep(10)
         else:

@@ -16,11 +16,11 @@ from typing import Callable, Iterator, TypedDict, TypeVar
 
 from rocmfleet.host import errors, paths
 from rocmfleet.host.errors import HostError
-from rocmfleet.host.mechanisms.runtime import libraries
 from rocmfleet.host.reading import link
 from rocmfleet.host.records import ErrorRecord, State
 from rocmfleet.host.store import state as store
 from rocmfleet.host.system.children import in_child
+from rocmfleet.host.system.libraries import libraries
 from rocmfleet.host.system.user_folders import kind_of, opened, same_content, subfolders
 
 BUNDLES = ("torch/lib", "_rocm_sdk_core/lib")

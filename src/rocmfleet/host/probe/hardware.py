@@ -45,3 +45,9 @@ def loaded_module(module: str) -> LoadedModule:
 def memory_kib() -> int:
     words = peek("/proc/meminfo").split(None, 2)
     return int(words[1]) if words else 0
+
+
+def device_nodes() -> list[str]:
+    """The files that a program opens to compute."""
+    render_nodes = ["/dev/dri/" + name for name in names("/dev/dri") if name.startswith("renderD")]
+    return [path for path in ("/dev/kfd", *render_nodes) if os.path.exists(path)]

@@ -1,4 +1,4 @@
-"""Whether a host may be rebooted now, and rebooting it."""
+"""Who and what is using a host, and so whether it may be rebooted now."""
 
 from __future__ import annotations
 
@@ -8,12 +8,10 @@ import os
 import pwd
 from typing import TypedDict
 
-from rocmfleet.host.errors import DeferredError
 from rocmfleet.host.probe.facts import has_systemd
 from rocmfleet.host.reading import peek, read
-from rocmfleet.host.store import state as store
 from rocmfleet.host.system.ancestry import ancestors, processes, status
-from rocmfleet.host.system.commands import attempt, run
+from rocmfleet.host.system.commands import attempt
 
 UNATTENDED_UNLOCK = ("tpm2-device=", "keyscript=")
 
@@ -116,13 +114,3 @@ def reboot_blockers() -> list[Blocker]:
     for disk in locked_disks():
         blockers.append({"message": f"{disk} needs a passphrase at boot", "is_permanent": True})
     return blockers
-
-
-def reboot() -> None:
-    """Reboot, unless a last look finds a blocker. It holds the lock, so that no change is cut short."""
-    with store.locked():
-        blockers = reboot_blockers()
-        if blockers:
-            raise DeferredError(f"Not rebooted: {'; '.join(blocker['message'] for blocker in blockers)}.")
-        os.sync()
-        run("reboot")

@@ -1,8 +1,8 @@
 """Reading other people's modprobe.d files, and the kernel's command line."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from posixpath import basename, dirname
 
 from rocmfleet.host import paths
@@ -26,17 +26,17 @@ class Line:
     def where(self) -> str:
         return f"{self.path}:{self.number}"
 
-    @property
+    @cached_property
     def text(self) -> str:
         return "".join(part.rstrip("\r").removesuffix("\\") for part in self.raw)
 
-    @property
+    @cached_property
     def command(self) -> tuple[str, str]:
         """What it does, and to which module."""
         verb, module = [*self.text.split(), "", ""][:2]
         return verb, module.replace("-", "_")
 
-    @property
+    @cached_property
     def options(self) -> dict[str, str]:
         verb, module = self.command
         pairs = (word.partition("=") for word in self.text.split()[2:] if verb == "options")
@@ -66,14 +66,17 @@ class Line:
         return ""
 
 
-def lines_of(path: str, text: str) -> Iterator[Line]:
-    """The lines of a modprobe.d file, with continued ones joined."""
+@lru_cache(maxsize=256)
+def lines_of(path: str, text: str) -> tuple[Line, ...]:
+    """The lines of a modprobe.d file, with continued ones joined. Most hosts have the same files."""
+    lines = []
     parts: list[str] = []
     for number, raw in enumerate(text.split("\n"), 1):
         parts.append(raw.removeprefix(paths.RETIRED))
         if not raw.endswith("\\"):
-            yield Line(path, number - len(parts) + 1, tuple(parts), raw.startswith(paths.RETIRED))
+            lines.append(Line(path, number - len(parts) + 1, tuple(parts), raw.startswith(paths.RETIRED)))
             parts = []
+    return tuple(lines)
 
 
 def modprobe_lines(snapshot: Snapshot) -> list[Line]:
