@@ -1,6 +1,7 @@
 """GPU targets and their families. A target newer than these tables is still accepted."""
 
 import re
+from collections.abc import Collection
 
 FAMILIES = {
     "gcn5": "gfx900 gfx902 gfx904 gfx906 gfx909 gfx90c",
@@ -90,3 +91,8 @@ def is_integrated(target: str) -> bool:
 def matches(target: str, selector: str) -> bool:
     """A selector is a target, a family, or `apu`."""
     return selector in (target, family(target)) or (selector == "apu" and is_integrated(target))
+
+
+def is_for(selectors: Collection[str], target: str) -> bool:
+    """Whether a list of selectors takes in a target. An empty one is for every GPU."""
+    return not selectors or any(matches(target, selector) for selector in selectors)

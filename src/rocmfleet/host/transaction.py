@@ -49,7 +49,7 @@ def tidy(state: State) -> None:
     runtime.prune(generations.names_in_use(state, "runtime"))
     driver.prune(state, generations.names_in_use(state, "driver"))
     for path in sorted(state["made"], reverse=True):
-        if os.path.isdir(path) and not os.path.islink(path) and not os.listdir(path):
+        if files.is_folder(path) and not os.listdir(path):
             os.rmdir(path)
         if not os.path.lexists(path):
             store.forget(state["made"], path)

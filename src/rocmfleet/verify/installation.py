@@ -40,7 +40,7 @@ def effective_targets(plan: Plan, masks: tuple[str, ...] = (devices.MASK, device
 
 def adviser(plan: Plan) -> Adviser:
     snapshot, goal = plan.snapshot, plan.goal
-    running = snapshot.kernels.get(snapshot.running)
+    running = snapshot.running_kernel
     host = HostTraits(
         snapshot.gpus,
         plan.snapshot.rocm_version,

@@ -15,12 +15,13 @@ def keep() -> None:
     sources = peer.all_sources()
     if all(peer.compiled(name, source) for name, source in sources.items()):
         return
-    modules = {
+    peer.bytecode = {
         name: (source, marshal.dumps(compile(source, name, "exec"))) for name, source in sources.items()
     }
     with contextlib.suppress(OSError):  # A full disk only costs the next run its speed.
-        files.write(BYTECODE, sys.version.encode() + b"\0" + marshal.dumps(modules), 0o600)
+        files.write(BYTECODE, sys.version.encode() + b"\0" + marshal.dumps(peer.bytecode), 0o600)
 
 
 def discard() -> None:
+    peer.bytecode = {}
     files.discard(BYTECODE)

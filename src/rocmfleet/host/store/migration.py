@@ -81,9 +81,8 @@ def as_rejection(message: str) -> dict[str, Any]:
 
 
 def as_membership(entry: str) -> dict[str, Any]:
-    user, group, *ids = entry.split(":")
-    uid, gid = [int(number) for number in ids] or (None, None)
-    return {"user": user, "group": group, "uid": uid, "gid": gid}
+    user, group = entry.split(":")
+    return {"user": user, "group": group, "uid": None, "gid": None}
 
 
 def make_records(stored: dict[str, Any]) -> None:
@@ -99,7 +98,7 @@ def make_records(stored: dict[str, Any]) -> None:
     for key in ("rocm_link", "boot", "trial", "fallback"):
         stored[key] = stored[key] or None
     if stored["rocm_link"]:
-        stored["rocm_link"].setdefault("ours", None)
+        stored["rocm_link"]["ours"] = None
     if stored["trial"]:
         undo = {}
         for name, old in stored["trial"]["undo"].items():
@@ -108,8 +107,6 @@ def make_records(stored: dict[str, Any]) -> None:
 
 
 def migrate(stored: dict[str, Any]) -> None:
-    """Take the steps that this state still needs. One that has been taken shows in its keys."""
-    if stored["format"] == 1 and "files" not in stored:
+    if stored["format"] == 1:
         record_ownership(stored)
-    if "owed" in stored:
         make_records(stored)

@@ -26,9 +26,10 @@ def status(pid: str) -> ProcessStatus:
 
 def ancestors() -> list[str]:
     """This process and all above it."""
-    chain = [str(os.getpid())]
-    while status(chain[-1]).parent != "0":
-        chain.append(status(chain[-1]).parent)
+    chain, pid = [], str(os.getpid())
+    while pid != "0":
+        chain.append(pid)
+        pid = status(pid).parent
     return chain
 
 

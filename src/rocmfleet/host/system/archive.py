@@ -118,4 +118,4 @@ def top_folder(folder: str, markers: Collection[str]) -> str:
     """Where the contents of an archive begin, in the folder that it was unpacked in."""
     wrapper = wrapper_among(os.listdir(folder), markers)
     inner = f"{folder}/{wrapper}"
-    return inner if wrapper and os.path.isdir(inner) and not os.path.islink(inner) else folder
+    return inner if wrapper and files.is_folder(inner) else folder

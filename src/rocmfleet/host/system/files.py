@@ -40,13 +40,18 @@ def sync(path: str) -> None:
         os.close(descriptor)
 
 
+def is_folder(path: str) -> bool:
+    """Whether `path` is a folder itself, and not a link to one."""
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
 def discard(path: str) -> None:
     if os.path.lexists(path):
         os.unlink(path)
 
 
 def discard_tree(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
+    if is_folder(path):
         shutil.rmtree(path)
     else:
         discard(path)

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import contextlib
 import os
+from typing import Callable
 
 from rocmfleet.host.probe.manifests import entries, is_trusted, load
 from rocmfleet.host.reading import signature
 from rocmfleet.host.store import originals
 from rocmfleet.host.system import files
+from rocmfleet.host.system.files import is_folder
 from rocmfleet.host.system.owned_files import not_ours
 
 FOLDER_MODE = 0o755
@@ -31,10 +33,6 @@ def identity(path: str) -> str:
 
 def content_of(entry_identity: str) -> str:
     return entry_identity.rpartition(":")[2]
-
-
-def is_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def write_manifest(manifest: str, tree: str, identities: dict[str, str]) -> None:
@@ -101,33 +99,34 @@ def altered(tree: str, manifest: str) -> list[str]:
     ]
 
 
-def remove(tree: str, manifest: str) -> None:
-    """Delete the entries that still hold what we unpacked, and the folders which that leaves empty."""
-    recorded = load(manifest) or {}
-    for name in reversed(entries(tree) if is_folder(tree) else []):
-        if name not in recorded:
-            continue
-        path, (noted, known) = f"{tree}/{name}", recorded[name]
+def delete_entries(tree: str, names: list[str], is_unchanged: Callable[[str], bool]) -> None:
+    """Delete the named entries that are as we left them, and the folders which that leaves empty."""
+    for name in reversed(names):
+        path = f"{tree}/{name}"
         if is_folder(path):
             with contextlib.suppress(OSError):
                 os.rmdir(path)
-        elif signature(path) == noted or content_of(identity(path)) == content_of(known):
+        elif is_unchanged(name):
             os.unlink(path)
     with contextlib.suppress(OSError):
         os.rmdir(tree)
+
+
+def remove(tree: str, manifest: str) -> None:
+    """Delete the entries that still hold what we unpacked, and then the manifest."""
+    recorded = load(manifest) or {}
+
+    def is_unchanged(name: str) -> bool:
+        path, (noted, known) = f"{tree}/{name}", recorded[name]
+        return signature(path) == noted or content_of(identity(path)) == content_of(known)
+
+    if is_folder(tree):
+        delete_entries(tree, [name for name in entries(tree) if name in recorded], is_unchanged)
     files.discard(manifest)
 
 
 def remove_unlisted(tree: str, last_written: str) -> None:
     """Delete a tree that format 1 unpacked with no manifest. What changed after our last write stays."""
-    if not is_folder(tree) or not os.path.exists(last_written):
-        return
-    finished = os.stat(last_written).st_ctime_ns
-    for path in (f"{tree}/{name}" for name in reversed(entries(tree))):
-        if is_folder(path):
-            with contextlib.suppress(OSError):
-                os.rmdir(path)
-        elif os.lstat(path).st_ctime_ns <= finished:
-            os.unlink(path)
-    with contextlib.suppress(OSError):
-        os.rmdir(tree)
+    if is_folder(tree) and os.path.exists(last_written):
+        finished = os.stat(last_written).st_ctime_ns
+        delete_entries(tree, entries(tree), lambda name: os.lstat(f"{tree}/{name}").st_ctime_ns <= finished)

@@ -97,7 +97,7 @@ def plan(draft: Draft, desired: Desired, recipe: Driver | None) -> bool:
         return False
     if name:
         draft.add(Change(f"{paths.DKMS_NAME}/{name}", Action.BUILD, step=step(on_host.build, name)))
-    running = snapshot.kernels.get(snapshot.running)
+    running = snapshot.running_kernel
     choose = step(on_host.choose, name or None)
     undo = step(on_host.choose, running.patched if running and running.patched else None)
     diff = "".join(

@@ -62,10 +62,7 @@ def misfit(gpu: Gpu, cap: Cap, value: int) -> str:
 def cards_to_cap(draft: Draft, wanted: PowerCap) -> dict[Gpu, Cap]:
     """The cards that match and can take the cap. An integrated GPU is passed over beside a discrete one."""
     matching = [
-        gpu
-        for gpu in draft.snapshot.gpus
-        if gpu.for_compute
-        and (not wanted["gpus"] or any(targets.matches(gpu.gfx, name) for name in wanted["gpus"]))
+        gpu for gpu in draft.snapshot.gpus if gpu.for_compute and targets.is_for(wanted["gpus"], gpu.gfx)
     ]
     if not matching:
         draft.warn("`power_cap` is without effect: the host has no GPU that it is for.")

@@ -14,7 +14,7 @@ KERNEL_BYTES = 32 << 20  # vmlinuz, System.map and config of one more kernel.
 def obstacle_to_trial(draft: Draft) -> str:
     """Why the host cannot have a trial boot, as the end of a sentence; empty if it can."""
     snapshot = draft.snapshot
-    running = snapshot.kernels.get(snapshot.running)
+    running = snapshot.running_kernel
     if not snapshot.boot_loader.may_count_tries(snapshot.facts["boot_menu"]):
         return "it needs GRUB with update-grub"
     if not snapshot.facts["has_systemd"]:
@@ -60,7 +60,7 @@ def plan(draft: Draft, desired: Desired, dropped: list[str], *, new_driver: bool
     )
     diff = " one try at the next boot; if it fails, the host goes back to its last good settings\n"
     if new_driver:
-        running = snapshot.kernels.get(snapshot.running)
+        running = snapshot.running_kernel
         module = running.patched if running and running.patched else "that the kernel ships"
         diff += f" and to the amdgpu module {module}\n"
     diff += f" until then: {', '.join(paths.TRIAL_FILES)} and a block in {paths.GRUB_CUSTOM}\n"
@@ -73,7 +73,7 @@ def plan(draft: Draft, desired: Desired, dropped: list[str], *, new_driver: bool
 def reserved_bytes(draft: Draft) -> int:
     """What a new trial keeps in /boot, and the room that it leaves there for a kernel upgrade."""
     snapshot = draft.snapshot
-    running = snapshot.kernels.get(snapshot.running)
+    running = snapshot.running_kernel
     if not running or snapshot.state["trial"]:
         return 0
     support = draft.ask(on_host.support, snapshot.facts["boot_loader"])

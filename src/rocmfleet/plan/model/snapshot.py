@@ -108,6 +108,11 @@ class Snapshot:
         return {version: Kernel(version, **facts) for version, facts in self.facts["kernels"].items()}
 
     @property
+    def running_kernel(self) -> Kernel | None:
+        """None if it has been uninstalled since it booted."""
+        return self.kernels.get(self.running)
+
+    @property
     def boot_loader(self) -> BootLoader:
         return BOOT_LOADERS[self.facts["boot_loader"]]
 

@@ -53,11 +53,7 @@ class HostTraits:
             and scope.driver in ("", self.driver)
         ):
             return []
-        return [
-            gpu
-            for gpu in self.gpus
-            if not scope.gpus or any(targets.matches(gpu.gfx, selector) for selector in scope.gpus)
-        ]
+        return [gpu for gpu in self.gpus if targets.is_for(scope.gpus, gpu.gfx)]
 
 
 @lru_cache(maxsize=1024)

@@ -47,7 +47,7 @@ def gpu_description(gpu: Gpu) -> str:
 
 def check_hardware(draft: Draft, profile: Profile, gpus: Sequence[Gpu]) -> None:
     """Refuse a host that has none of the GPUs that the profile is for."""
-    if not profile.gpu or any(targets.matches(gpu.gfx, selector) for gpu in gpus for selector in profile.gpu):
+    if not profile.gpu or any(targets.is_for(profile.gpu, gpu.gfx) for gpu in gpus):
         return
     present = ", ".join(map(gpu_description, draft.snapshot.gpus))
     draft.refuse(

@@ -8,7 +8,7 @@ from rocmfleet.plan.planner import Plan
 
 def require_module(draft: Draft, kernel: Kernel) -> None:
     snapshot = draft.snapshot
-    running = snapshot.kernels.get(snapshot.running)
+    running = snapshot.running_kernel
     needs_dkms = "amdgpu-dkms" in snapshot.packages or (running is not None and running.uses_dkms)
     if not kernel.driver or (needs_dkms and not kernel.uses_dkms):
         lacking = "DKMS build of amdgpu" if kernel.driver else "amdgpu"

@@ -59,7 +59,7 @@ class Reviewer:
         self.driver = "in-tree" if is_in_tree else "dkms"
         # A risk was accepted for the cards that the profile named, and not for any other.
         named = [selector.lower() for selector in profile.get("gpu", ())]
-        fits = not named or any(targets.matches(gpu.gfx, selector) for gpu in self.gpus for selector in named)
+        fits = not named or any(targets.is_for(named, gpu.gfx) for gpu in self.gpus)
         self.accepted = profile.get("accept_risk", ()) if fits else ()
 
     def leave_out(self, what: object, why: str) -> None:
