@@ -76,7 +76,8 @@ class Host:
         env |= {"ADDRESS": f"{self.address}:{PORT}", "SCRIPTS": str(SCRIPTS)}
         with (self.folder / "log").open("a") as log:
             power = subprocess.Popen(
-                ["sh", SCRIPTS / "power.sh"],
+                # Under nohup, the signal that stands for a reboot would be ignored.
+                ["env", "--default-signal", "sh", SCRIPTS / "power.sh"],
                 env=env,
                 stdin=subprocess.DEVNULL,
                 stdout=log,

@@ -14,6 +14,9 @@ from rocmfleet.cli.entry import loading, run
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+# Each holds one socket. Most of a long run is waiting, on a reboot, a soak or a host that is off.
+AT_ONCE = 512
+MAX_MESSAGE = 500
 FOLDER = click.Path(file_okay=False, path_type=Path)
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -23,6 +26,12 @@ def duration(text: str | float) -> float:
     if not parts or "".join(map("".join, parts)) != str(text):
         raise ValueError(f"`{text}` is not a duration such as 90s, 20m or 1h30m")
     return sum(float(number) * UNITS[unit or "s"] for number, unit in parts)
+
+
+def message(text: str) -> str:
+    if len(text) > MAX_MESSAGE:
+        raise ValueError(f"It has {len(text)} characters, and the history takes {MAX_MESSAGE}.")
+    return text
 
 
 def names_in(*folders: Path) -> Callable[[Any, Any, str], list[str]]:
@@ -51,9 +60,21 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON d
 limit = click.option(
     "--limit", "-l", "limits", multiple=True, metavar="HOSTS", help="Only these hosts, groups or globs."
 )
-reaching: Callable[[Any], Any] = options(limit, as_json)
+parallel = click.option(
+    "--parallel",
+    type=click.IntRange(1),
+    default=AT_ONCE,
+    metavar="N",
+    help="At most this many hosts at once.",
+)
+reaching: Callable[[Any], Any] = options(limit, parallel, as_json)
 changing_options: Callable[[Any], Any] = options(
-    reaching, click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+    reaching,
+    click.option("--yes", "-y", is_flag=True, help="Do not ask."),
+    click.option("--message", "-m", type=message, default="", metavar="TEXT", help="A line for the history."),
+)
+overwrite = click.option(
+    "--overwrite", is_flag=True, help="With -y, also undo a change from a commit that this checkout lacks."
 )
 retry = click.option("--retry", is_flag=True, help="Offer a profile again to hosts that rolled it back.")
 reporting: Callable[[Any], Any] = options(
@@ -156,6 +177,7 @@ def plan(**given: Any) -> None:
 @main.command()
 @changing_options
 @retry
+@overwrite
 def apply(**given: Any) -> None:
     """Make the hosts match their profiles. Never reboots."""
     with loading():
@@ -196,6 +218,7 @@ def verify(**given: Any) -> None:
     metavar="HOSTS",
     help="The build hosts. Default: the inventory's group `builders`.",
 )
+@parallel
 @as_json
 def build_runtimes(**given: Any) -> None:
     """Build patched runtimes: those named, or all that profiles use."""
@@ -207,6 +230,7 @@ def build_runtimes(**given: Any) -> None:
 @main.command()
 @changing_options
 @retry
+@overwrite
 @reporting
 @click.option("--dry", is_flag=True, help="Show the waves, and who would be rebooted or deferred.")
 @click.option(
@@ -221,13 +245,20 @@ def build_runtimes(**given: Any) -> None:
     show_default=True,
     help="Hosts (or a percentage) that may fail in the whole run.",
 )
-@seconds("--wait", "0", "Keep trying busy hosts for this long.")
+@click.option(
+    "--ignore-check",
+    "ignored",
+    multiple=True,
+    metavar="NAME",
+    help="Go on although this check fails or cannot run. It may be repeated.",
+)
+@seconds("--wait", "0", "Keep trying hosts that are busy or switched off for this long.")
 @seconds("--reboot-timeout", "15m", "How long a host may take to come back.")
 @seconds("--gpu-timeout", "2m", "How long its GPUs may then take to appear.")
 def rollout(**given: Any) -> None:
     """Apply, reboot and verify, in waves."""
     with loading():
-        from rocmfleet.cli.changing import rollout as command
+        from rocmfleet.cli.rolling_out import rollout as command
     run(command, given)
 
 
@@ -235,7 +266,7 @@ def rollout(**given: Any) -> None:
 @changing_options
 @click.option("--to", type=click.IntRange(0), help="A generation that `history` shows as kept.")
 def rollback(**given: Any) -> None:
-    """Go back one generation. Needs no profile."""
+    """Undo the last run, on the hosts that it changed. Needs no profile."""
     with loading():
         from rocmfleet.cli.changing import rollback as command
     run(command, given)

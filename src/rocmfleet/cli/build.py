@@ -19,13 +19,13 @@ from rocmfleet.report.model import HostReport
 GROUP = "builders"
 
 
-def build(names: tuple[str, ...], limits: tuple[str, ...], as_json: bool) -> int:
+def build(names: tuple[str, ...], limits: tuple[str, ...], parallel: int, as_json: bool) -> int:
     folder = folder_at(Path.cwd())
     folder.assign({}, () if names else folder.library.paths)
     recipes = [folder.recipe(name, "build") for name in names or list(folder.recipes)]
     if not recipes:
         raise InputError(Problem("build", "No profile uses a recipe.", "Name one."))
-    run = Run(limits)
+    run = Run(limits, parallel)
     run.store = folder.store
     if not limits:
         run.hosts = [host for host in run.hosts if GROUP in host.groups]

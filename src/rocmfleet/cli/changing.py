@@ -1,30 +1,35 @@
 """The commands that change hosts. Each shows its plan and asks, unless given -y."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import click
 import gevent
 
-from rocmfleet.cli.invocation import Run, showing
+from rocmfleet.cli.invocation import Run
 from rocmfleet.cli.output import Output, echo
-from rocmfleet.cli.reading import UNSETTLED, Limits
+from rocmfleet.cli.reading import Limits
 from rocmfleet.cli.streams import writing_to
 from rocmfleet.fixes.fix import catalogue_for_going_back
-from rocmfleet.fleet.rollout.coordinator import Forecast, Policy, Rollout
-from rocmfleet.fleet.rollout.reboot import RebootTimeouts
 from rocmfleet.fleet.session import Session
+from rocmfleet.host.records import RunStamp, State
 from rocmfleet.plan.model.goals import Goal, Remove, Rollback
-from rocmfleet.plan.model.results import HostStatus
+from rocmfleet.plan.model.results import Finding, HostStatus, Level
 from rocmfleet.plan.planner import Plan
-from rocmfleet.problems import TROUBLE
+from rocmfleet.problems import TROUBLE, InputError
 from rocmfleet.report import terminal
-from rocmfleet.report.model import HostReport, report_of
+from rocmfleet.report.model import HostReport, described, report_of
 from rocmfleet.report.text import count, host_list, plain
+from rocmfleet.rollout import undoing
 
 CUT_SHORT = (HostStatus.FAILED, HostStatus.UNREACHABLE)
+SPARED = Finding(
+    Level.NOTE,
+    "Left as it is: the last run did not change it.",
+    "To undo its own last change, name it with --limit.",
+)
 
 
 def read_answer() -> str:
@@ -63,34 +68,44 @@ def closing(reports: Sequence[HostReport], cut_short: Sequence[HostReport]) -> I
         yield plain(f"What is listed above was done on {names}, despite the errors.")
 
 
-def converge(run: Run, goals: Mapping[str, Goal], *, yes: bool, as_json: bool) -> int:
-    output, sessions = Output(as_json), run.sessions()
+def converge(
+    run: Run,
+    goals: Mapping[str, Goal],
+    sessions: Sequence[Session],
+    settled: Sequence[HostReport] = (),
+    *,
+    yes: bool,
+    as_json: bool,
+) -> int:
+    """Bring hosts to their goals. `settled` are the reports of the hosts that are not among `sessions`.
+
+    Every host is read before any is changed, since two names may turn out to be one machine.
+    """
+    output = Output(as_json)
     plans: dict[str, Plan] = {}
 
     def look(session: Session) -> HostReport:
         plans[session.name] = session.plan(goals[session.name])
         return report_of(session.name, plans[session.name])
 
-    def change(session: Session) -> HostReport:
-        before = look(session) if yes else reports[session.name]
-        after = report_of(session.name, session.apply(plans[session.name]))
-        return replace(
-            after,
-            changes=session.changes_made,
-            findings=tuple(dict.fromkeys((*before.findings, *after.findings))),
-        )
+    def has_work(session: Session) -> bool:
+        return session.name in plans and plans[session.name].has_work
 
-    reports: dict[str, HostReport] = {}
-    if not yes:
-        planned = run.visit(look, sessions)
-        reports = {report.name: report for report in planned}
-        sessions = [session for session in sessions if session.name in plans and plans[session.name].has_work]
-        if changing := sum(bool(report.changes) for report in planned):
-            echo([*terminal.changes(planned), *terminal.remarks(planned)], err=as_json)
-            if not confirmed(f"Change {count(changing, 'host')}?"):
-                output.finish(planned)
-                return TROUBLE
-    reports |= {report.name: report for report in run.visit(change, sessions)}
+    def change(session: Session) -> HostReport:
+        after = report_of(session.name, session.apply(plans[session.name]))
+        findings = tuple(dict.fromkeys((*reports[session.name].findings, *after.findings)))
+        return replace(after, changes=session.changes_made, findings=findings)
+
+    looked = run.visit(look, sessions, has_more_to_do=lambda session: yes and has_work(session))
+    by_name = {report.name: report for report in (*settled, *looked)}
+    reports = {host.name: by_name[host.name] for host in run.hosts}
+    planned = list(reports.values())
+    if not yes and (changing := sum(bool(report.changes) for report in planned)):
+        echo([*terminal.changes(planned), *terminal.remarks(planned)], err=as_json)
+        if not confirmed(f"Change {count(changing, 'host')}?"):
+            output.finish(planned)
+            return TROUBLE
+    reports |= {report.name: report for report in run.visit(change, list(filter(has_work, sessions)))}
     final = list(reports.values())
     cut_short = [report for report in final if report.changes and report.status in CUT_SHORT]
     # Whoever was asked has seen the plan, and needs to see again only where less than that was done.
@@ -98,64 +113,59 @@ def converge(run: Run, goals: Mapping[str, Goal], *, yes: bool, as_json: bool) -
     return output.finish(final, terminal.changes(shown), terminal.remarks(final), closing(final, cut_short))
 
 
-def apply(limits: Limits, retry: bool, *, yes: bool, as_json: bool) -> int:
-    run = Run(limits)
-    return converge(run, run.goals(retry=retry), yes=yes, as_json=as_json)
-
-
-def rollback(limits: Limits, to: int | None, *, yes: bool, as_json: bool) -> int:
-    run = Run(limits)
-    goal = Rollback(to, catalogue=catalogue_for_going_back(run.root))
-    return converge(run, {host.name: goal for host in run.hosts}, yes=yes, as_json=as_json)
-
-
-def remove(limits: Limits, *, yes: bool, as_json: bool) -> int:
-    run = Run(limits)
-    return converge(run, {host.name: Remove() for host in run.hosts}, yes=yes, as_json=as_json)
-
-
-def forecast_lines(forecast: Forecast) -> Iterator[str]:
-    for title, rows in forecast:
-        yield click.style(title, bold=True)
-        yield from (plain(f"  {host}: {what}") for host, what in rows)
-    yield ""
-
-
-def rollout(
-    limits: Limits,
-    *,
-    yes: bool,
-    retry: bool,
-    dry: bool,
-    waves: str,
-    max_failures: str,
-    wait: float,
-    reboot_timeout: float,
-    gpu_timeout: float,
-    **outputs: Any,
+def apply(
+    limits: Limits, parallel: int, message: str, *, retry: bool, overwrite: bool, yes: bool, as_json: bool
 ) -> int:
-    run, output = Run(limits), Output(**outputs)
-    goals = run.goals(retry=retry)
-    job = Rollout(
-        run.sessions(), goals, Policy(waves, max_failures, wait, RebootTimeouts(reboot_timeout, gpu_timeout))
+    run = Run(limits, parallel, message=message)
+    goals = run.goals(retry=retry, overwrite=overwrite or not yes)
+    return converge(run, goals, run.sessions(), yes=yes, as_json=as_json)
+
+
+def run_on_absent_hosts(run: Run, reached: Collection[str]) -> RunStamp | None:
+    """The last run from this fleet folder, if it changed one of these hosts that cannot be reached."""
+    with suppress(InputError):  # A way back does not depend on the ledger.
+        run.ledger.load()
+    last = run.ledger.last_run
+    if last and any(host.name in last.changed and host.name not in reached for host in run.hosts):
+        return {"id": last.id, "time": last.time}
+    return None
+
+
+def undo_last_run(run: Run, goal: Rollback, *, yes: bool, as_json: bool) -> int:
+    sessions, states = run.sessions(), dict[str, State]()
+
+    def read(session: Session) -> HostReport:
+        snapshot = session.look()
+        states[session.name] = snapshot.state
+        return replace(described(session.name, snapshot), generation=snapshot.state["current"])
+
+    reports = run.visit(read, sessions, has_more_to_do=lambda _: True)
+    elsewhere = run_on_absent_hosts(run, states)
+    ways_back = undoing.ways_back(states, elsewhere)
+    goals = {name: replace(goal, to=to) for name, to in ways_back.items()}
+    if not goals and not elsewhere:
+        goals = dict.fromkeys(states, goal)  # Each says that it has nothing to roll back.
+    if ways_back and all(states[name]["current"] == to for name, to in ways_back.items()):
+        echo(["The last run has been undone already. To go further back, give --to."], err=True)
+    settled = [
+        replace(report, findings=(SPARED,)) if report.status == HostStatus.OK else report
+        for report in reports
+        if report.name not in goals
+    ]
+    going = [session for session in sessions if session.name in goals]
+    return converge(run, goals, going, settled, yes=yes, as_json=as_json)
+
+
+def rollback(limits: Limits, parallel: int, message: str, to: int | None, *, yes: bool, as_json: bool) -> int:
+    run = Run(limits, parallel, message=message)
+    goal = Rollback(to, catalogue=catalogue_for_going_back(run.root))
+    if to is None:
+        return undo_last_run(run, goal, yes=yes, as_json=as_json)
+    return converge(run, {host.name: goal for host in run.hosts}, run.sessions(), yes=yes, as_json=as_json)
+
+
+def remove(limits: Limits, parallel: int, message: str, *, yes: bool, as_json: bool) -> int:
+    run = Run(limits, parallel, message=message)
+    return converge(
+        run, {host.name: Remove() for host in run.hosts}, run.sessions(), yes=yes, as_json=as_json
     )
-    with showing(len(goals)) as progress:
-        job.survey(progress)
-    surveyed, forecast = list(job.reports.values()), job.forecast()
-    preview = [*terminal.changes(surveyed), *forecast_lines(forecast), *terminal.remarks(surveyed)]
-    if dry:
-        return output.finish(
-            surveyed,
-            preview,
-            judging=True,
-            waves=[{"name": title, "hosts": dict(rows)} for title, rows in forecast],
-        )
-    if forecast and not (yes and output.as_json):
-        echo(preview, err=output.as_json)
-    if forecast and not yes and not confirmed("Roll out?"):
-        output.finish(surveyed)
-        return TROUBLE
-    with showing(len(job.schedule().waiting), verbose=True) as progress:
-        job.run(progress)
-    final = list(job.reports.values())
-    return output.finish(final, terminal.matrix(final), terminal.remarks(final, UNSETTLED), judging=True)

@@ -15,8 +15,8 @@ from rocmfleet.report import terminal
 from rocmfleet.report.model import HostReport, described
 
 
-def discover(limits: Limits, as_json: bool) -> int:
-    run, profiles = Run(limits), {}
+def discover(limits: Limits, parallel: int, as_json: bool) -> int:
+    run, profiles = Run(limits, parallel), {}
     folder = folder_at(run.root)
 
     def read(session: Session) -> HostReport:

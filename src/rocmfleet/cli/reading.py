@@ -19,8 +19,8 @@ Limits = tuple[str, ...]
 UNSETTLED = (Result.FAILED, Result.NOT_CHECKED, Result.AWAITING_REBOOT)
 
 
-def plan(limits: Limits, as_json: bool, retry: bool, saved: Path | None) -> int:
-    run = Run(limits, connecting=not saved)
+def plan(limits: Limits, parallel: int, as_json: bool, retry: bool, saved: Path | None) -> int:
+    run = Run(limits, parallel, connecting=not saved)
     goals = run.goals(retry=retry)
 
     def offline(name: str, folder: Path) -> HostReport:
@@ -38,8 +38,8 @@ def plan(limits: Limits, as_json: bool, retry: bool, saved: Path | None) -> int:
     return Output(as_json).finish(reports, terminal.changes(reports), terminal.remarks(reports))
 
 
-def status(limits: Limits, save: Path | None, **outputs: Any) -> int:
-    run, output = Run(limits), Output(**outputs)
+def status(limits: Limits, parallel: int, save: Path | None, **outputs: Any) -> int:
+    run, output = Run(limits, parallel), Output(**outputs)
     goals = run.goals()
     try:
         if save:
@@ -60,8 +60,8 @@ def status(limits: Limits, save: Path | None, **outputs: Any) -> int:
     )
 
 
-def verify(limits: Limits, soak: float, **outputs: Any) -> int:
-    run, output = Run(limits), Output(**outputs)
+def verify(limits: Limits, parallel: int, soak: float, **outputs: Any) -> int:
+    run, output = Run(limits, parallel), Output(**outputs)
     goals = run.goals()
     reports = run.visit(lambda session: verification.prove(session, goals[session.name], soak))
     return output.finish(
@@ -69,13 +69,20 @@ def verify(limits: Limits, soak: float, **outputs: Any) -> int:
     )
 
 
-def history(limits: Limits, as_json: bool) -> int:
+def history(limits: Limits, parallel: int, as_json: bool) -> int:
     def recall(session: Session) -> HostReport:
         snapshot = session.look()
         kept = {0, *map(int, snapshot.state["generations"])}
         entries = tuple(
             HistoryRow(
-                entry["when"], entry["who"], entry["what"], entry["generation"], entry["generation"] in kept
+                when=entry["when"],
+                who=entry["who"],
+                what=entry["what"],
+                generation=entry["generation"],
+                kept=entry["generation"] in kept,
+                commit=entry["commit"] or None,
+                uncommitted=entry["has_edits"],
+                message=entry["message"] or None,
             )
             for entry in snapshot.state["history"]
         )
@@ -83,5 +90,5 @@ def history(limits: Limits, as_json: bool) -> int:
             described(session.name, snapshot), generation=snapshot.state["current"], history=entries
         )
 
-    reports = Run(limits).visit(recall)
+    reports = Run(limits, parallel).visit(recall)
     return Output(as_json).finish(reports, terminal.history(reports), terminal.remarks(reports))

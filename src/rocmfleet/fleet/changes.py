@@ -5,7 +5,18 @@ from dataclasses import dataclass, field
 
 from rocmfleet.host import errors
 from rocmfleet.host.errors import HostError
-from rocmfleet.host.records import Baseline, Command, Event, Limit, Order, OrderStep, ProbeRequest
+from rocmfleet.host.records import (
+    Author,
+    Command,
+    Event,
+    Intent,
+    LeaseRights,
+    Limit,
+    Order,
+    OrderStep,
+    ProbeRequest,
+    RunStamp,
+)
 from rocmfleet.plan.model.goals import Apply, Goal, Rollback
 from rocmfleet.plan.model.results import Change
 from rocmfleet.plan.planner import Plan, generation_entry
@@ -34,28 +45,35 @@ def command_of(goal: Goal) -> Command:
     return Command.ROLLBACK if isinstance(goal, Rollback) else Command.REMOVE
 
 
-def order_for(
-    plan: Plan, who: str, baseline: Baseline | None, limits: dict[Limit, int], probe: ProbeRequest
-) -> Order:
-    goal, state, command = plan.goal, plan.snapshot.state, command_of(plan.goal)
+def intent_of(plan: Plan, author: Author, run: RunStamp) -> Intent:
+    goal, command = plan.goal, command_of(plan.goal)
     what = f"{command} {goal.profile.name}" if isinstance(goal, Apply) else command
     targets = ", ".join(dict.fromkeys(change.target for change in plan.changes))
     rejection = None
-    if isinstance(goal, Rollback) and (goal.to or 0) < state["current"]:
+    if isinstance(goal, Rollback) and (goal.to or 0) < plan.snapshot.state["current"]:
         rejection = goal.rejection
     return {
-        "serial": state["serial"],
-        "boot_id": plan.snapshot.boot_id,
-        "who": who,
+        "author": author,
+        "run": run,
         "command": command,
         "summary": f"{what}: {targets}" if targets else "",
         "generation": generation_entry(goal, plan.snapshot, plan.desired, plan.key),
         "rejection": rejection,
+    }
+
+
+def order_for(
+    plan: Plan, intent: Intent, lease: LeaseRights, limits: dict[Limit, int], probe: ProbeRequest
+) -> Order:
+    return {
+        **intent,
+        "serial": plan.snapshot.state["serial"],
+        "boot_id": plan.snapshot.boot_id,
+        "lease": lease,
         "first": steps_of(plan, first=True),
         "steps": steps_of(plan, first=False),
         "images": plan.images,
         "boot": plan.boot_change,
-        "baseline": baseline,
         "limits": limits,
         "probe": probe,
     }

@@ -1,6 +1,6 @@
 """Doing one thing on many hosts. One host's trouble is its own."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from gevent.pool import Pool
@@ -11,14 +11,15 @@ from rocmfleet.plan.model.results import HostStatus
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.report.model import HostReport, troubled
 
-# Each holds one socket. Most of a long run is waiting, on a reboot, a soak or a host that is off.
-AT_ONCE = 512
-
 
 class Display(Protocol):
     def stage(self, host: str, text: str) -> None: ...
     def done(self, host: str, status: HostStatus) -> None: ...
     def announce(self, text: str) -> None: ...
+
+
+def unexpected(error: Exception) -> HostError:
+    return HostError(f"Unexpected {error!r}.", "Please report this as a bug.")
 
 
 def guarded(
@@ -30,11 +31,11 @@ def guarded(
     except HostError as error:
         return troubled(name, error, known())
     except Exception as error:  # An answer that makes no sense must not end the run for the others.
-        return troubled(name, HostError(f"Unexpected {error!r}.", "Please report this as a bug."), None)
+        return troubled(name, unexpected(error), None)
 
 
 def across(
-    sessions: Iterable[Session], work: Callable[[Session], HostReport], display: Display
+    sessions: Sequence[Session], work: Callable[[Session], HostReport], display: Display, at_once: int
 ) -> dict[str, HostReport]:
     def on_host(session: Session) -> HostReport:
         session.connection.progress = lambda text: display.stage(session.name, text)
@@ -42,4 +43,9 @@ def across(
         display.done(session.name, report.status)
         return report
 
-    return {report.name: report for report in Pool(AT_ONCE).map(on_host, list(sessions))}
+    reports = {report.name: report for report in Pool(at_once).map(on_host, sessions)}
+    for session in sessions:
+        # The first name of a machine is read before its second is known.
+        if error := session.run.namesake_error(session.name):
+            reports[session.name] = troubled(session.name, error, session.snapshot or session.last_seen)
+    return reports

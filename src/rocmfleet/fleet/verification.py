@@ -6,14 +6,16 @@ from dataclasses import replace
 from rocmfleet.fleet.session import Session
 from rocmfleet.fleet.transport.connection import Connection
 from rocmfleet.host.checks import inspection, jobs, soak
-from rocmfleet.host.checks.records import RoundRequest, Soak
+from rocmfleet.host.checks.records import NOTHING, OwnSettings, Round, RoundRequest, Soak
 from rocmfleet.host.errors import UnreachableError
 from rocmfleet.plan.model.goals import Apply, Rollback
 from rocmfleet.plan.model.results import Check, Finding, HostStatus, Result
 from rocmfleet.plan.planner import Plan
 from rocmfleet.profile.model import Profile
 from rocmfleet.report.model import HostReport, report_of
-from rocmfleet.verify import installation, workloads
+from rocmfleet.verify import installation, kernel_log, workloads
+
+NONE_CHOSEN = "the profile chooses none under `checks`"
 
 
 def run_soak(connection: Connection, request: RoundRequest, seconds: float) -> Soak:
@@ -35,27 +37,53 @@ def run_soak(connection: Connection, request: RoundRequest, seconds: float) -> S
     )
 
 
+def run_checks(
+    session: Session, plan: Plan, profile: Profile, ignoring: OwnSettings = NOTHING
+) -> tuple[list[Check | Finding], list[str] | None]:
+    """Make the installation checks. The kernel's log comes back beside them, for the caller to judge."""
+    if session.changed_since_login:
+        session.log_in_afresh()
+    session.connection.progress("verifying")
+    request = installation.request(plan, profile, ignoring, over_ssh=session.connection.is_ssh)
+    inspected = session.connection.call(inspection.inspect, request)
+    return installation.judge(plan, inspected), inspected["log"]
+
+
 def run_workloads(
-    session: Session, plan: Plan, profile: Profile, soak_seconds: float
-) -> list[Check | Finding]:
-    request, adviser = workloads.request(plan, profile.checks), installation.adviser(plan)
+    session: Session, plan: Plan, profile: Profile, ignoring: OwnSettings = NOTHING
+) -> tuple[list[Check], Round | None]:
+    """Run the profile's workloads and commands once. The round is None if nothing ran."""
+    request = workloads.request(plan, profile.checks, ignoring)
     if not request["jobs"]:
-        result = Result.NOT_CHECKED if soak_seconds else Result.SKIPPED
-        return [Check("workloads", result, "the profile chooses none under `checks`")]
-    if soak_seconds:
-        return workloads.judge_soak(request, run_soak(session.connection, request, soak_seconds), adviser)
-    return workloads.judge_round(request, session.connection.call(jobs.run_round, request), adviser)
+        return [Check("workloads", Result.SKIPPED, NONE_CHOSEN)], None
+    ran = session.connection.call(jobs.run_round, request)
+    checks = workloads.judge_round(request, ran, installation.adviser(plan))
+    return checks, ran if any(check.result != Result.NOT_CHECKED for check in checks) else None
+
+
+def soak_workloads(session: Session, plan: Plan, profile: Profile, seconds: float) -> list[Check | Finding]:
+    request = workloads.request(plan, profile.checks, NOTHING)
+    if not request["jobs"]:
+        return [Check("workloads", Result.NOT_CHECKED, NONE_CHOSEN)]
+    soaked = run_soak(session.connection, request, seconds)
+    return workloads.judge_soak(request, soaked, installation.adviser(plan))
 
 
 def verify(session: Session, plan: Plan, profile: Profile, soak_seconds: float = 0) -> list[Check | Finding]:
     """Check what the plan's own checks do not show. `plan` may be for an earlier generation."""
-    if session.changed_since_login:
-        session.log_in_afresh()
     if plan.blocked:
         return []
-    session.connection.progress("verifying")
-    inspected = session.connection.call(inspection.inspect, installation.request(plan, profile))
-    return [*installation.judge(plan, inspected), *run_workloads(session, plan, profile, soak_seconds)]
+    verdicts, log = run_checks(session, plan, profile)
+    verdicts += kernel_log.judge(kernel_log.WHOLE, log)
+    if soak_seconds:
+        return verdicts + soak_workloads(session, plan, profile, soak_seconds)
+    checks, ran = run_workloads(session, plan, profile)
+    return [*verdicts, *checks, *(kernel_log.judge(kernel_log.DURING, ran["log"]) if ran else ())]
+
+
+def present_plan(session: Session, plan: Plan) -> Plan:
+    """The host against the generation that it has, whatever its profile now says."""
+    return session.plan(Rollback(plan.snapshot.state["current"], as_stored=True))
 
 
 def prove(session: Session, goal: Apply, soak_seconds: float = 0) -> HostReport:
@@ -63,7 +91,7 @@ def prove(session: Session, goal: Apply, soak_seconds: float = 0) -> HostReport:
     plan = session.plan(goal)
     if not plan.blocked:
         return report_of(session.name, plan, verify(session, plan, goal.profile, soak_seconds))
-    present = session.plan(Rollback(plan.snapshot.state["current"], as_stored=True))
+    present = present_plan(session, plan)
     report = report_of(session.name, present, verify(session, present, goal.profile, soak_seconds))
     status = plan.blocked
     if status == HostStatus.DEFERRED and report.status == HostStatus.FAILED:

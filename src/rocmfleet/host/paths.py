@@ -3,6 +3,7 @@
 STATE_DIR = "/var/lib/rocmfleet"
 STATE = STATE_DIR + "/state.json"
 LOCK = STATE_DIR + "/lock"
+LEASE = STATE_DIR + "/lease"
 MANIFESTS = STATE_DIR + "/manifests"
 ORIGINALS = STATE_DIR + "/originals"
 SOURCE_MANIFESTS = STATE_DIR + "/source-manifests"

@@ -67,27 +67,104 @@ class NewGeneration(TypedDict):
 
 class Generation(NewGeneration):
     parent: int
+    last_proven: int
+    """Its own number once it is proven; until then, where a roll-out would go back to."""
+    commit: str
+    """The fleet folder's git commit, from which it came."""
 
 
-class Rejection(TypedDict):
+class RolloutFailure(TypedDict, total=False):
+    """What a roll-out adds to a rejection. A rerun knows the change by it, even while the GPU is down."""
+
+    profile: str
+    group: str
+    checks: list[str]
+    """The names of those that failed."""
+
+
+class Rejection(RolloutFailure):
     cause: RejectionCause
     message: str
 
 
-class HistoryEntry(TypedDict):
-    when: str
+class Author(TypedDict):
+    """Who makes a change, from what, and why."""
+
     who: str
+    commit: str
+    has_edits: bool
+    """The fleet folder differs from that commit."""
+    message: str
+
+
+class HistoryEntry(Author):
+    when: str
     what: str
     generation: int
     command: Command | None
 
 
+class RunStamp(TypedDict):
+    id: str
+    """The same on every host that a run changes, and for a rerun that finishes it."""
+    time: float
+    """When it began, by the control machine's clock, so that the hosts' own need not agree."""
+
+
+class LastRun(RunStamp):
+    """The latest run that gave the host a generation."""
+
+    before: int
+    """The generation that undoing it leads to. It is the present one once that has been done."""
+
+
 class Baseline(TypedDict):
-    """What a roll-out noted of a host before it changed it."""
+    """A roll-out's note that it has changed a host, and has not yet come to a verdict."""
 
     profile: str
-    faults: list[str]
+    group: str
     back_to: int
+    faults: list[str]
+    """What failed at `back_to`."""
+    passed: list[str] | None
+    """The checks that passed there; None if the host had left it before a roll-out could look."""
+
+
+class Proof(TypedDict):
+    """That the host passed its checks."""
+
+    subject: str
+    """Names the GPUs, the settings and the checks."""
+    boot: str
+    """The boot that it holds for; empty once anything has been changed."""
+    ignored: list[str]
+    """The checks that did not pass, and that the administrator said to ignore."""
+    ran_programs: bool
+
+
+class LogMark(TypedDict):
+    """A place in the kernel's log: after this many lines with the text `last`."""
+
+    boot: str
+    last: str
+    repeats: int
+
+
+class Holder(TypedDict):
+    """The run that holds a host's lease."""
+
+    token: str
+    who: str
+    machine: str
+    """Names the control machine's boot and its set of process ids."""
+    pid: int
+
+
+class LeaseRights(TypedDict):
+    held: str
+    """The token of the lease that this run has taken; empty if it has taken none."""
+    abandoned: str
+    """The token of a lease whose holder this run has seen to be gone."""
 
 
 class Membership(TypedDict):
@@ -165,9 +242,11 @@ class State(TypedDict):
     rejected: dict[str, Rejection]
     """By the key of each generation that the host went back from."""
     history: list[HistoryEntry]
-    proven: str
-    """The key of the generation that a roll-out has verified."""
+    last_run: LastRun | None
+    proof: Proof | None
     baseline: Baseline | None
+    log_mark: LogMark | None
+    """Kernel faults count from here on."""
     unfinished: list[str]
     """The targets of a change that began and has not ended."""
     pending_triggers: list[Trigger]
@@ -221,23 +300,29 @@ class ProbeRequest(TypedDict):
     package_names: list[str]
 
 
-class Order(TypedDict):
-    """A plan as a host takes it."""
+class Intent(TypedDict):
+    """What a change means for the host's record."""
 
-    serial: int
-    boot_id: str
-    who: str
+    author: Author
+    run: RunStamp
     command: Command
     summary: str
     """For the history; empty if there are only notes to keep."""
     generation: NewGeneration | int
     rejection: Rejection | None
     """For the generations that the host goes back from."""
+
+
+class Order(Intent):
+    """A plan as a host takes it."""
+
+    serial: int
+    boot_id: str
+    lease: LeaseRights
     first: list[OrderStep]
     steps: list[OrderStep]
     images: dict[str, ImageContents]
     boot: BootChange | None
-    baseline: Baseline | None
     limits: dict[Limit, int]
     probe: ProbeRequest
 

@@ -5,14 +5,25 @@ from __future__ import annotations
 import os
 
 from rocmfleet.host import errors, paths, server, triggers
-from rocmfleet.host.checks import logins
+from rocmfleet.host.checks import kernel_log, logins
 from rocmfleet.host.errors import HostError, RefusedError
 from rocmfleet.host.mechanisms import driver, runtime
 from rocmfleet.host.probe import boot, facts
 from rocmfleet.host.probe.records import Reading
 from rocmfleet.host.reading import untrusted_part
-from rocmfleet.host.records import Baseline, Command, Event, Order, OrderStep, State, StepCall, Trigger
-from rocmfleet.host.store import bytecode, generations
+from rocmfleet.host.records import (
+    Author,
+    Baseline,
+    Command,
+    Event,
+    Order,
+    OrderStep,
+    Proof,
+    State,
+    StepCall,
+    Trigger,
+)
+from rocmfleet.host.store import bookkeeping, bytecode, generations, lease
 from rocmfleet.host.store import state as store
 from rocmfleet.host.system import commands, files
 from rocmfleet.host.wire import EVENT, peer, progress, try_login
@@ -87,13 +98,12 @@ class Transaction:
         """Record the generation, and what is about to change."""
         state, order = self.state, self.order
         state["serial"] += 1
-        if order["rejection"] and isinstance(order["generation"], int):
-            generations.reject(state, order["generation"], order["rejection"])
-        generations.enter(state, order["generation"], generations.fallback_of(state))
+        bookkeeping.note_change(state, order, kernel_log.present_end)
+        generations.prune(state, generations.fallback_of(state))
         state["boot"] = order["boot"] or state["boot"]
         if order["summary"]:
-            state["fallback"], state["proven"], state["baseline"] = None, "", order["baseline"]
-            store.log(state, order["who"], order["summary"] + UNFINISHED, order["command"])
+            state["fallback"] = None
+            store.log(state, order["author"], order["summary"] + UNFINISHED, order["command"])
         for step in order["steps"]:
             if state["trial"] and step["undo"]:
                 state["trial"]["undo"].setdefault(
@@ -162,13 +172,14 @@ class Transaction:
         state, earlier = self.state, self.earlier
         state["current"], state["latest"] = earlier["current"], earlier["latest"]
         state["generations"], state["rejected"] = earlier["generations"], earlier["rejected"]
-        state["proven"], state["baseline"] = earlier["proven"], earlier["baseline"]
+        state["proof"], state["baseline"] = earlier["proof"], earlier["baseline"]
+        state["last_run"], state["log_mark"] = earlier["last_run"], earlier["log_mark"]
         state["boot"], state["fallback"] = earlier["boot"], earlier["fallback"]
         remaining = {step["target"] for step in self.done if step["action"]}
         state["unfinished"] = sorted(remaining.union(earlier["unfinished"]))
         if state["trial"]:
             state["trial"]["expected"] = self.expected_at_boot
-        store.log(state, self.order["who"], "undone, as logins failed")
+        store.log(state, self.order["author"], "undone, as logins failed")
         tidy(state)
         pruned = [step for step in self.order["first"] if step["target"].startswith("/")]
         tell(
@@ -221,6 +232,7 @@ def converge(order: Order) -> Reading:
     """Run a plan's steps, and answer with a fresh probe."""
     peer.all_sources()  # While there is still a connection to get them over.
     with store.locked() as state:
+        lease.admit(order["lease"])
         if state["serial"] != order["serial"] or boot.boot_id() != order["boot_id"]:
             raise RefusedError(
                 "The host changed after the plan was made; nothing was done.",
@@ -243,18 +255,23 @@ def converge(order: Order) -> Reading:
         return facts.probe(order["probe"])
 
 
-def note_baseline(baseline: Baseline) -> None:
-    """Note what a roll-out found here, where it has no change to send that with."""
+def note_baseline(token: str, baseline: Baseline) -> None:
+    """Note that a roll-out is about to change the host, or to see through a change that it has."""
     with store.locked() as state:
+        lease.require_held(token)
         take_over_trial()
-        state["proven"], state["baseline"] = "", baseline
+        bookkeeping.note_baseline(state, baseline)
         store.save(state)
 
 
-def note_proof(who: str, key: str) -> None:
-    """Note that a roll-out has verified the generation with this key."""
+def note_verdict(token: str, author: Author, proof: Proof | None) -> None:
+    """Note that the host has passed its checks, or with None that it no longer does."""
     with store.locked() as state:
+        lease.require_held(token)
         take_over_trial()
-        state["proven"], state["baseline"] = key, None
-        store.log(state, who, "verified")
+        # A host is proven again after each boot, which would soon push all else out of the history.
+        if proof and not (state["proof"] and state["proof"]["subject"] == proof["subject"]):
+            ignoring = f", ignoring {', '.join(proof['ignored'])}" if proof["ignored"] else ""
+            store.log(state, author, "verified" + ignoring)
+        bookkeeping.note_verdict(state, proof)
         store.save(state)

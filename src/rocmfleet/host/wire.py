@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
-    from typing import IO, Any
+    from typing import IO, Any, Callable
 
 # From the host.
 ANSWER, ERROR, PROGRESS, EVENT = b"A", b"E", b"P", b"V"
@@ -79,6 +79,7 @@ class Peer:
         self.sources: dict[str, str] = {}
         self.has_all_sources = False
         self.bytecode: dict[str, tuple[str, bytes]] = {}
+        self.on_progress: Callable[[], None] | None = None
 
     def send_bytes(self, tag: bytes, body: bytes) -> None:
         self.last_heard = time.monotonic()
@@ -139,6 +140,8 @@ peer = Peer()
 
 def progress(text: str) -> None:
     peer.send(PROGRESS, text)
+    if peer.on_progress:
+        peer.on_progress()
 
 
 def beat() -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from pyinfra.api.host import Host
 from pyinfra.api.state import State
 from pyinfra.context import ctx_host
 
+from rocmfleet.fleet.identity import RunIdentity
 from rocmfleet.fleet.parallel import guarded
 from rocmfleet.fleet.session import Session
 from rocmfleet.fleet.workspace.artifacts import Store
@@ -93,10 +95,19 @@ def root_of(host: Host) -> Path:
     return Path(host.state.cwd or Path.cwd())
 
 
+@cache
+def identity_of(root: Path) -> RunIdentity:
+    return RunIdentity(root)
+
+
+def may_overwrite(session: Session) -> bool:
+    return bool(session.connection.host.data.get("overwrite"))
+
+
 def current_visit() -> Visit:
     host = ctx_host.get()
     if host not in visits:
-        visits[host] = Visit(host, Session(host, Store(root_of(host), {})))
+        visits[host] = Visit(host, Session(host, Store(root_of(host), {}), identity_of(root_of(host))))
     visits[host].begin()
     return visits[host]
 
@@ -153,6 +164,6 @@ def amend(operation: str, **parts: Any) -> Commands:
         data = as_text({**(generation["profile"] if generation else {}), **parts})
         name = f"operation {operation}"
         profile = folder.admit(folder.library.amended(name, Document(name, data)), name)
-        return Apply(profile, folder.fixes)
+        return Apply(profile, folder.fixes, overwrite=may_overwrite(session))
 
     return converge(make_goal)

@@ -7,14 +7,16 @@ from pyinfra.api import operation
 from rocmfleet.fleet import verification
 from rocmfleet.fleet.inventory import hosts as inventory
 from rocmfleet.fleet.session import Session
-from rocmfleet.operations.bridge import Commands, amend, converge, current_visit, folder_for
+from rocmfleet.operations.bridge import Commands, amend, converge, current_visit, folder_for, may_overwrite
 from rocmfleet.plan.model.goals import Apply
 from rocmfleet.report.model import BAD_STATUSES
 
 
-def goal_for(session: Session, profile: str | None, *, retry: bool = False) -> Apply:
+def goal_for(session: Session, profile: str | None, *, retry: bool = False, overwrite: bool = True) -> Apply:
     folder, host = folder_for(session), session.connection.host
-    return Apply(folder.assigned(host.name, profile or inventory.profile_name(host)), folder.fixes, retry)
+    return Apply(
+        folder.assigned(host.name, profile or inventory.profile_name(host)), folder.fixes, retry, overwrite
+    )
 
 
 @operation()
@@ -32,7 +34,10 @@ def provision(profile: str | None = None, retry: bool = False) -> Commands:
     """
     yield from converge(
         lambda session: goal_for(
-            session, profile, retry=retry or bool(session.connection.host.data.get("retry"))
+            session,
+            profile,
+            retry=retry or bool(session.connection.host.data.get("retry")),
+            overwrite=may_overwrite(session),
         )
     )
 

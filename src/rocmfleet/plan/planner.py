@@ -28,7 +28,7 @@ from rocmfleet.plan.model.desired import Desired
 from rocmfleet.plan.model.goals import Apply, Goal, Remove, Rollback
 from rocmfleet.plan.model.results import Action, Change, Check, Finding, HostStatus, Level
 from rocmfleet.plan.model.snapshot import Snapshot
-from rocmfleet.plan.policy import derivation, libraries, rollback
+from rocmfleet.plan.policy import colleagues, derivation, libraries, rollback
 from rocmfleet.profile.model import Profile, digest
 
 
@@ -52,6 +52,8 @@ class Plan:
     images: dict[str, ImageContents] = field(default_factory=dict)
     """What was learnt of the initramfs images, for the host to note."""
     boot_change: BootChange | None = None
+    overwrites: bool = False
+    """It undoes a change from a commit that the checkout lacks."""
 
     @property
     def changes(self) -> list[Change]:
@@ -144,7 +146,7 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str, harmful_lines
     images = initramfs.plan(draft, options, remaining.edited_options, new_driver=new_driver)
     takes_arguments = kernel_args.plan(draft, desired)
     new_boot, arms_trial = changes_boot(draft), False
-    if (new_boot or images.learnt) and not new_driver:
+    if (new_boot or images.learnt) and not new_driver and profile:
         modprobe.validate(draft, desired)
     pending = pending_boot.survey(
         draft, desired, remaining, options, new_boot=new_boot, new_driver=new_driver
@@ -181,7 +183,10 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str, harmful_lines
 
 def without_steps(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     findings = tuple(dict.fromkeys(draft.findings))
-    return Plan(goal, draft.snapshot, findings, tuple(draft.questions), draft.blocked, desired, key)
+    # Whatever keeps a plan from being made, an earlier change may still be waiting for its reboot.
+    awaited = pending_boot.awaited_already(draft.snapshot) if draft.blocked else ()
+    bare = Plan(goal, draft.snapshot, findings, tuple(draft.questions), draft.blocked, desired, key)
+    return replace(bare, checks=awaited, reboot=bool(awaited))
 
 
 def with_record(plan: Plan) -> Plan:
@@ -214,7 +219,7 @@ def plan(goal: Goal, snapshot: Snapshot) -> Plan:
     """What it takes to bring a host to a goal. If the plan has questions, it is not whole yet."""
     self_contained.require_known(snapshot)
     draft = Draft(snapshot, going_back=not isinstance(goal, Apply))
-    desired, key, harmful_lines = Desired(), "", set[str]()
+    desired, key, harmful_lines, overwrites = Desired(), "", set[str](), False
     if isinstance(goal, Apply):
         desired = derivation.derive(draft, goal.profile, goal.catalogue)
         key = digest([goal.profile.digest, desired.data])[:24]
@@ -224,10 +229,13 @@ def plan(goal: Goal, snapshot: Snapshot) -> Plan:
             draft.block(
                 HostStatus.ROLLED_BACK, Finding(Level.ERROR, message, "Change the profile, or give --retry.")
             )
+        overwrites = colleagues.check(draft, goal, desired)
     elif isinstance(goal, Rollback):
         goal = replace(goal, to=rollback.earlier_generation(draft, goal))
         desired, harmful_lines = rollback.review(draft, goal)
     tell_of_failed_trial(draft)
     if draft.blocked or draft.questions:
         return without_steps(draft, goal, desired, key)
-    return converge(draft, goal, desired, key, harmful_lines)
+    if isinstance(goal, Rollback) and not goal.as_stored:
+        desired = modprobe.without_unsuitable(draft, desired)
+    return replace(converge(draft, goal, desired, key, harmful_lines), overwrites=overwrites)

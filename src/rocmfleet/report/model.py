@@ -33,6 +33,10 @@ class HistoryRow:
     what: str
     generation: int
     kept: bool
+    commit: str | None
+    uncommitted: bool
+    """The fleet folder differed from that commit."""
+    message: str | None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from click import style
 
 from rocmfleet.plan.model.results import Action, Change, Check, Finding, HostStatus, Level, Result
-from rocmfleet.report.model import BAD_STATUSES, HostReport
+from rocmfleet.report.model import BAD_STATUSES, HistoryRow, HostReport
 from rocmfleet.report.text import count, host_list, plain
 
 Item = TypeVar("Item", bound=Hashable)
@@ -202,17 +202,22 @@ def summary(reports: Sequence[HostReport]) -> Iterator[str]:
         yield from [text for status, text in NEXT_STEPS.items() if status in statuses][:1]
 
 
+def history_row(row: HistoryRow) -> list[str]:
+    commit = (row.commit or "")[:10] + ("+" if row.uncommitted else "")
+    what = f"{row.message} ({row.what})" if row.message else row.what
+    return [row.when, str(row.generation), "yes" if row.kept else "", row.who, commit, " ".join(what.split())]
+
+
 def history(reports: Sequence[HostReport]) -> Iterator[str]:
     for report in reports:
         if report.generation is None:
             continue
         yield style(plain(report.name), fg="blue", bold=True) + f" is at generation {report.generation}"
-        rows = [
-            [row.when, str(row.generation), "yes" if row.kept else "", row.who, row.what]
-            for row in report.history
-        ]
+        rows = list(map(history_row, report.history))
         if rows:
-            yield from ("  " + line for line in table(["When", "Generation", "Kept", "Who", "What"], rows))
+            yield from (
+                "  " + line for line in table(["When", "Generation", "Kept", "Who", "Commit", "What"], rows)
+            )
         else:
             yield "  It has never been changed."
         yield ""

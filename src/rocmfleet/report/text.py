@@ -20,3 +20,10 @@ def host_list(names: list[str], most: int = 8) -> str:
         if len(names) <= most
         else f"{', '.join(names[: most - 1])} and {len(names) - most + 1} more"
     )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

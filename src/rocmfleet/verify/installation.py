@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from importlib.resources import files
 from posixpath import basename
 
@@ -11,6 +12,7 @@ from rocmfleet.host.checks.records import (
     Inspection,
     InspectionRequest,
     JobResult,
+    OwnSettings,
     RuntimeInspection,
 )
 from rocmfleet.plan.model.goals import Apply
@@ -19,7 +21,7 @@ from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.policy import devices, overrides
 from rocmfleet.plan.policy.applicability import HostTraits
 from rocmfleet.profile.model import Profile
-from rocmfleet.verify import kernel_log, rocminfo
+from rocmfleet.verify import rocminfo
 from rocmfleet.verify.failures import NOT_STARTED_HINT, Adviser, result_of
 
 NOT_APPLIED = "the profile has not been applied yet"
@@ -55,12 +57,14 @@ def adviser(plan: Plan) -> Adviser:
     return Adviser(host, untried)
 
 
-def request(plan: Plan, profile: Profile) -> InspectionRequest:
+def request(plan: Plan, profile: Profile, ignoring: OwnSettings, *, over_ssh: bool) -> InspectionRequest:
     desired = plan.desired
     return {
         "user": profile.checks.user,
         "seconds": profile.checks.timeout,
         "names": [*desired.env, *desired.prepend],
+        "ignoring": ignoring,
+        "over_ssh": over_ssh,
         "users": desired.users,
         "pythons": desired.pythons,
         "maps": program("loaded.py") if desired.runtime else "",
@@ -109,7 +113,7 @@ def environment(plan: Plan, name: str, seen: Mapping[str, str | None] | None, *,
         if folder not in (seen[key] or "").split(":")
     ]
     hint = (
-        "Look at the user's own start-up files."
+        "Look for a script in /etc/profile.d that sets it later."
         if shell
         else "sshd needs `UsePAM yes`, and pam_env in its PAM stack."
     )
@@ -118,6 +122,15 @@ def environment(plan: Plan, name: str, seen: Mapping[str, str | None] | None, *,
             name, Result.FAILED, "; ".join(wrong), "Run `rocmfleet apply`." if plan.changes else hint
         )
     return Check(name, Result.PASSED, f"has {', '.join([*wanted, *prepend])}")
+
+
+def login_environment(plan: Plan, facts: Inspection) -> Check:
+    """Check the login of the user who runs the checks. What only their own files spoil has its own cause."""
+    own = environment(plan, "login environment", facts["login"], shell=True)
+    system = environment(plan, "login environment", facts["system_login"], shell=True)
+    if own.result == Result.PASSED or system.result != Result.PASSED:
+        return own
+    return replace(own, hint=f"Look at the start-up files of {facts['user']}.", cause=Cause.OWN_FILES)
 
 
 def device_access(plan: Plan, facts: Inspection) -> Iterator[Check]:
@@ -255,6 +268,10 @@ def patched_runtime(plan: Plan, facts: Inspection) -> Iterator[Check]:
             yield loaded(f"PyTorch in {path}", job, runtime)
 
 
+def unexamined() -> Check:
+    return Check("present generation", Result.NOT_CHECKED, "the host can no longer be brought to it")
+
+
 def passed_over(facts: Inspection) -> Iterator[Finding]:
     if facts["passed_over"]:
         yield Finding(
@@ -268,12 +285,11 @@ def judge(plan: Plan, facts: Inspection) -> list[Check | Finding]:
     return [
         *passed_over(facts),
         driver(plan),
-        environment(plan, "login environment", facts["login"], shell=True),
+        login_environment(plan, facts),
         environment(plan, "ssh environment", facts["ssh"], shell=False),
         *device_access(plan, facts),
         agents(plan, facts),
         library_kernels(plan),
         hip(plan, facts),
         *patched_runtime(plan, facts),
-        *kernel_log.judge("kernel log", facts["log"]),
     ]

@@ -6,7 +6,16 @@ from dataclasses import replace
 from statistics import median
 from typing import Any
 
-from rocmfleet.host.checks.records import CANNOT_START, Job, JobResult, Round, RoundRequest, Soak
+from rocmfleet.host.checks.records import (
+    CANNOT_START,
+    NOTHING,
+    Job,
+    JobResult,
+    OwnSettings,
+    Round,
+    RoundRequest,
+    Soak,
+)
 from rocmfleet.plan.model.results import Cause, Check, Finding, Result
 from rocmfleet.plan.planner import Plan
 from rocmfleet.profile.model import Checks
@@ -14,7 +23,6 @@ from rocmfleet.verify import kernel_log
 from rocmfleet.verify.failures import NOT_STARTED_HINT, Adviser, result_of
 from rocmfleet.verify.installation import program
 
-DURING = "kernel faults during the run"
 NUMBER = (int, float)
 MEASUREMENT = {
     "version": str,
@@ -29,7 +37,7 @@ SLOWDOWN = 1.5
 GROWTH_BYTES = 256 << 20
 
 
-def request(plan: Plan, checks: Checks) -> RoundRequest:
+def request(plan: Plan, checks: Checks, ignoring: OwnSettings) -> RoundRequest:
     jobs = []
     for name in checks.workloads:
         if name != "onnx":
@@ -41,7 +49,19 @@ def request(plan: Plan, checks: Checks) -> RoundRequest:
         jobs.append(Job(name="workload " + name, command=[checks.python, "-", argument], source=source))
     for name, text in checks.commands.items():
         jobs.append(Job(name="command " + name, command=["/bin/sh", "-c", text], source=""))
-    return {"user": checks.user, "python": checks.python, "seconds": checks.timeout, "jobs": jobs}
+    return {
+        "user": checks.user,
+        "python": checks.python,
+        "seconds": checks.timeout,
+        "jobs": jobs,
+        "has_variables": bool(plan.desired.variables or plan.desired.prepend),
+        "ignoring": ignoring,
+    }
+
+
+def names(plan: Plan, checks: Checks) -> list[str]:
+    """The checks that would run on the GPU."""
+    return [job["name"] for job in request(plan, checks, NOTHING)["jobs"]]
 
 
 def measured(name: str, result: Mapping[str, Any], adviser: Adviser) -> Check:
@@ -86,6 +106,8 @@ def judge_job(job: Job, ran: Round, adviser: Adviser) -> Check:
     if name in ran["busy"]:
         detail = f"deferred: the GPU is in use by {', '.join(ran['busy'][name])}"
         check = Check(name, Result.NOT_CHECKED, detail, "Verify again later.", Cause.BUSY)
+    elif name not in ran["jobs"]:
+        check = Check(name, Result.NOT_CHECKED, "no login could be made to get the profile's variables")
     elif job["source"]:
         check = judge_workload(name, ran["jobs"][name], adviser)
     elif ran["jobs"][name]["status"] == 0:
@@ -95,11 +117,8 @@ def judge_job(job: Job, ran: Round, adviser: Adviser) -> Check:
     return replace(check, is_workload=True)
 
 
-def judge_round(asked: RoundRequest, ran: Round, adviser: Adviser) -> list[Check | Finding]:
-    checks = [judge_job(job, ran, adviser) for job in asked["jobs"]]
-    if all(check.result == Result.NOT_CHECKED for check in checks):
-        return [*checks]
-    return [*checks, *kernel_log.judge(DURING, ran["log"])]
+def judge_round(asked: RoundRequest, ran: Round, adviser: Adviser) -> list[Check]:
+    return [judge_job(job, ran, adviser) for job in asked["jobs"]]
 
 
 def ends(series: Sequence[float]) -> tuple[float, float]:
@@ -154,7 +173,7 @@ def judge_soak(asked: RoundRequest, soak: Soak, adviser: Adviser) -> list[Check 
     verdicts: list[Check | Finding] = [
         replace(check, detail=f"{check.detail} ({soak['count']} rounds)") for check in worst
     ]
-    verdicts += kernel_log.judge(DURING, log)
+    verdicts += kernel_log.judge(kernel_log.DURING, log)
     if all(check.result != Result.FAILED for check in worst):
         verdicts += trends(rounds, judged)
     return verdicts

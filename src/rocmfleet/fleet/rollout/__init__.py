@@ -1,1 +1,1 @@
-"""Roll-outs: the waves, one host's part in them, and its reboot."""
+"""Carrying out what `rocmfleet.rollout` decides: over the fleet, on one host, and through its reboot."""

@@ -1,153 +1,193 @@
-"""A roll-out over a fleet. All that it remembers is on the hosts, so a rerun carries on."""
+"""A roll-out over a fleet: it feeds the state machine what the hosts show, and makes its steps."""
 
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
-from rocmfleet.fleet.parallel import Display, across
-from rocmfleet.fleet.rollout import waves
-from rocmfleet.fleet.rollout.host_rollout import HostRollout, is_proven, noted_baseline
-from rocmfleet.fleet.rollout.reboot import Blockers, RebootTimeouts, reboot_blockers
-from rocmfleet.fleet.rollout.waves import Outcome
+from rocmfleet.fleet.parallel import Display, across, unexpected
+from rocmfleet.fleet.rollout import reporting
+from rocmfleet.fleet.rollout.host_rollout import HostRollout
+from rocmfleet.fleet.rollout.reboot import RebootTimeouts
+from rocmfleet.fleet.rollout.sighting import sight
 from rocmfleet.fleet.session import Session
-from rocmfleet.host.records import RejectionCause
+from rocmfleet.fleet.workspace.ledger import Ledger
+from rocmfleet.host.errors import HostError
 from rocmfleet.plan.model.goals import Apply
-from rocmfleet.plan.model.results import Finding, HostStatus, Level
-from rocmfleet.plan.planner import Plan
-from rocmfleet.report.model import HostReport, report_of
+from rocmfleet.plan.model.results import Change, HostStatus, UnfinishedError, status_after
+from rocmfleet.problems import InputError
+from rocmfleet.report.model import HostReport
+from rocmfleet.report.text import duration, host_list
+from rocmfleet.rollout.forecast import Forecast, forecast
+from rocmfleet.rollout.gate import Rules
+from rocmfleet.rollout.positions import Standing
+from rocmfleet.rollout.schedule import Schedule, Wave
+from rocmfleet.rollout.turn import Ending, Step, Steps, Turn
+from rocmfleet.rollout.views import View
 
 RETRY_SECONDS = 30
 
-Forecast = list[tuple[str, list[tuple[str, str]]]]
-
 
 @dataclass(frozen=True)
-class Policy:
-    waves: str
-    max_failures: str
+class Pace:
     wait: float
     timeouts: RebootTimeouts
+    parallel: int
 
 
-def group_of(plan: Plan, goal: Apply) -> Hashable:
-    return tuple(sorted(gpu.gfx for gpu in plan.snapshot.gpus)), goal.profile.digest
+class Quiet:
+    """The display for a look that is repeated until something changes."""
 
-
-def failed_before(plan: Plan) -> bool:
-    """Whether a roll-out or a trial boot rejected the profile. A rollback by hand concerns one host alone."""
-    rejection = plan.snapshot.state["rejected"].get(plan.key)
-    return rejection is not None and rejection["cause"] != RejectionCause.ROLLBACK
+    def stage(self, host: str, text: str) -> None: ...
+    def done(self, host: str, status: HostStatus) -> None: ...
+    def announce(self, text: str) -> None: ...
 
 
 class Rollout:
-    def __init__(self, sessions: Sequence[Session], goals: Mapping[str, Apply], policy: Policy) -> None:
+    def __init__(
+        self,
+        sessions: Sequence[Session],
+        goals: Mapping[str, Apply],
+        rules: Rules,
+        pace: Pace,
+        ledger: Ledger,
+    ) -> None:
         self.sessions = {session.name: session for session in sessions}
-        self.goals, self.policy = goals, policy
-        self.plans: dict[str, Plan] = {}
-        self.blockers: dict[str, Blockers] = {}
+        self.goals, self.pace, self.ledger = dict(goals), pace, ledger
+        self.schedule = Schedule(rules, ledger.positions)
         self.reports: dict[str, HostReport] = {}
-        self.sizes = waves.sizes(policy.waves, len(sessions))
-        self.budget = int(waves.share(policy.max_failures, len(sessions), "--max-failures"))
+        self.changed: dict[str, tuple[Change, ...]] = {}
+        self.absent: set[str] = set()
+        self.overwriting: set[str] = set()
+        """The hosts whose plan undoes a colleague's change."""
 
-    def survey(self, display: Display) -> None:
+    def survey(self, names: Collection[str], display: Display, *, dry: bool = False) -> None:
+        views: dict[str, View] = {}
+
         def look(session: Session) -> HostReport:
+            name = session.name
             try:
-                plan = session.plan(self.goals[session.name])
-                if plan.blocked == HostStatus.DEFERRED:
-                    self.blockers[session.name] = Blockers(temporary="the GPU is in use")
-                elif not plan.blocked:
-                    self.blockers[session.name] = reboot_blockers(
-                        session, plan, self.goals[session.name].profile
-                    )
-                self.plans[session.name] = plan
-                return report_of(session.name, plan, with_driver=True)
+                sighting = sight(session, self.goals[name], self.schedule, may_retry=True)
             finally:
-                session.log_in_afresh()  # Its turn may be an hour away.
+                session.connection.disconnect()  # Its turn may be an hour away.
+                session.last_seen, session.snapshot = session.snapshot, None
+            views[name] = sighting.view
+            if sighting.plan.overwrites:
+                self.overwriting.add(name)
+            return reporting.as_seen(name, sighting, self.schedule.rules.ignored)
 
-        self.reports = across(self.sessions.values(), look, display)
-
-    def schedule(self) -> waves.Schedule:
-        """Who is left to go, given what the hosts remember of earlier runs."""
-        plans = {name: self.plans[name] for name in self.sessions if name in self.plans}
-        groups = {name: group_of(plan, self.goals[name]) for name, plan in plans.items()}
-        schedule = waves.Schedule(groups, self.sizes, self.budget)
-        for name, plan in plans.items():
-            if not plan.blocked and is_proven(plan):
-                schedule.record(name, Outcome.PROVEN)
-            elif plan.blocked in (None, HostStatus.DEFERRED):
-                schedule.waiting.append(name)
-        for name, plan in plans.items():
-            if plan.blocked == HostStatus.ROLLED_BACK and failed_before(plan):
-                schedule.record(name, Outcome.FAILED)
-        # The best canary is free, and best of all one that an earlier run has begun with.
-        schedule.waiting.sort(
-            key=lambda name: (bool(self.blockers[name]), not noted_baseline(plans[name], self.goals[name]))
-        )
-        return schedule
-
-    def expected_of(self, name: str) -> tuple[str, Outcome]:
-        """What would happen to a host if all goes well."""
-        plan, blockers = self.plans[name], self.blockers[name]
-        if blockers.temporary:
-            return f"deferred: {blockers.temporary}", Outcome.BUSY
-        if blockers.permanent:
-            return f"apply, then deferred: {blockers.permanent}", Outcome.ON_HOLD
-        work = []
-        if plan.changes:
-            work.append("apply")
-        if plan.reboot:
-            work.append("reboot")
-        return ", ".join([*work, "verify"]), Outcome.PROVEN
+        self.ledger.load()
+        earlier = dict(self.ledger.positions)
+        self.reports |= across([self.sessions[name] for name in names], look, display, self.pace.parallel)
+        views = {
+            name: view for name, view in views.items() if not self.sessions[name].run.namesake_error(name)
+        }
+        self.absent.difference_update(names)
+        self.absent.update(name for name in names if self.reports[name].status == HostStatus.UNREACHABLE)
+        if dry:
+            self.schedule.survey(views, names, earlier)
+        else:
+            with self.ledger.editing():
+                self.schedule.survey(views, names, earlier)
+        for name in self.absent.intersection(names):
+            if name in self.schedule.memory and self.schedule.memory[name].standing == Standing.LOST:
+                self.reports[name] = reporting.lost(self.reports[name])
 
     def forecast(self) -> Forecast:
-        """The waves if all goes well, with what would happen to each host."""
-        schedule, forecast = self.schedule(), []
-        while True:
-            title, names = schedule.next_wave()
-            if not names:
-                break
-            rows = []
-            for name in names:
-                what, outcome = self.expected_of(name)
-                rows.append((name, what))
-                schedule.record(name, outcome)
-            forecast.append((title, rows))
-        if schedule.waiting:
-            forecast.append(
-                ("Left untouched", [(name, schedule.why_left(name)) for name in schedule.waiting])
-            )
-        return forecast
+        return forecast(self.schedule)
 
-    def run(self, display: Display) -> None:
-        schedule, give_up = self.schedule(), time.monotonic() + self.policy.wait
+    def forbid_further_overwriting(self) -> None:
+        """An administrator who was asked has agreed to what the plan showed, and to no more than that."""
+        for name in self.goals.keys() - self.overwriting:
+            self.goals[name] = replace(self.goals[name], overwrite=False)
+
+    def drive(self, steps: Steps, host: HostRollout) -> Ending:
+        """Make each step that a turn asks for. What it has decided is saved before the step begins."""
+        resume: Callable[[], Step] = partial(next, steps)
         while True:
-            title, names = schedule.next_wave()
-            if not names:
-                if schedule.spent or not schedule.busy or time.monotonic() >= give_up:
-                    break
-                display.announce(f"Waiting for {', '.join(schedule.busy)}")
-                time.sleep(max(0, min(RETRY_SECONDS, self.policy.wait / 20, give_up - time.monotonic())))
-                schedule.retry_busy()
+            try:
+                with self.ledger.editing():
+                    try:
+                        step = resume()
+                    except StopIteration as end:
+                        ending: Ending = end.value
+                        return ending
+            except InputError as error:
+                raise HostError(str(error)) from None
+            try:
+                resume = partial(steps.send, host.perform(step))
+            except HostError as error:
+                resume = partial(steps.throw, error)
+            except Exception as error:
+                resume = partial(steps.throw, unexpected(error))
+
+    def take_turn(self, wave: Wave, session: Session) -> HostReport:
+        host = HostRollout(session, self.goals[session.name], self.schedule, self.pace.timeouts)
+        turn = Turn(self.schedule, session.name, only_looking=wave.only_looking)
+        is_reachable = True
+        try:
+            return reporting.after_turn(host, turn, self.drive(turn.run(), host))
+        except HostError as error:
+            is_reachable = not turn.is_rebooting and status_after(error) != HostStatus.UNREACHABLE
+            if not host.changes or isinstance(error, UnfinishedError):
+                raise
+            # A reboot or a check has failed after the change was made.
+            raise UnfinishedError(error, host.changes, session.generation_entered) from None
+        finally:
+            if host.changes:
+                self.changed[session.name] = (*self.changed.get(session.name, ()), *host.changes)
+            host.release(is_reachable=is_reachable)
+            session.last_seen = session.snapshot or session.last_seen
+            session.log_in_afresh()
+
+    def run_wave(self, wave: Wave, display: Display) -> None:
+        display.announce(f"{wave.title}: {', '.join(wave.hosts)}")
+        sessions = [self.sessions[name] for name in wave.hosts]
+        self.reports |= across(sessions, partial(self.take_turn, wave), display, self.pace.parallel)
+        self.absent.update(name for name in wave.hosts if self.reports[name].status == HostStatus.UNREACHABLE)
+
+    def announce_wait(self, awaited: Mapping[str, str], seconds_left: float, display: Display) -> None:
+        hosts_by_reason: dict[str, list[str]] = {}
+        for name, reason in awaited.items():
+            hosts_by_reason.setdefault(reason, []).append(name)
+        for reason, names in hosts_by_reason.items():
+            display.announce(f"Waiting for {host_list(names)}, for up to {duration(seconds_left)}: {reason}")
+
+    def run(self, display: Display) -> list[HostReport]:
+        give_up, announced = time.monotonic() + self.pace.wait, dict[str, str]()
+        while True:
+            with self.ledger.editing():
+                wave = self.schedule.next_wave()
+            if wave:
+                self.run_wave(wave, display)
                 continue
-            display.announce(f"{title}: {', '.join(names)}")
-            self.run_wave(names, schedule, display)
-        for name in schedule.waiting:
-            left = Finding(Level.NOTE, f"Left untouched: {schedule.why_left(name)}.")
-            report = self.reports[name]
-            self.reports[name] = replace(
-                report,
-                status=HostStatus.DEFERRED if report.status == HostStatus.OK else report.status,
-                changes=(),
-                findings=(left,),
-            )
+            awaited, seconds_left = self.schedule.awaited(self.absent), give_up - time.monotonic()
+            if not awaited or seconds_left <= 0:
+                return self.final_reports()
+            if awaited != announced:
+                self.announce_wait(awaited, seconds_left, display)
+                announced = awaited
+            time.sleep(min(RETRY_SECONDS, self.pace.wait / 20, seconds_left))
+            self.survey(awaited, Quiet())
 
-    def run_wave(self, names: list[str], schedule: waves.Schedule, display: Display) -> None:
-        turns = {
-            name: HostRollout(self.sessions[name], self.goals[name], self.policy.timeouts) for name in names
-        }
-        self.reports |= across(
-            (self.sessions[name] for name in names), lambda session: turns[session.name].run(), display
-        )
-        for name in names:
-            self.sessions[name].log_in_afresh()
-            schedule.record(name, turns[name].outcome)
+    def final_reports(self) -> list[HostReport]:
+        schedule, reports = self.schedule, dict(self.reports)
+        for name, why in schedule.why_left().items():
+            view = schedule.views[name]
+            is_only_busy = why in (view.obstacles.temporary, view.obstacles.gpu_holders)
+            reports[name] = (reporting.deferred if is_only_busy else reporting.left_alone)(reports[name], why)
+        for name in schedule.busy - self.absent:
+            if why := schedule.views[name].busy_with:
+                reports[name] = reporting.deferred(reports[name], why)
+        changed = (replace(report, changes=self.changed.get(name, ())) for name, report in reports.items())
+        return self.with_proof_required(changed)
+
+    def with_proof_required(self, reports: Iterable[HostReport]) -> list[HostReport]:
+        """No host is ok without a proof for this boot."""
+        proven = {name for name, view in self.schedule.views.items() if view.standing == Standing.PROVEN}
+        return [
+            replace(report, status=HostStatus.UNVERIFIED)
+            if report.status == HostStatus.OK and report.name not in proven
+            else report
+            for report in reports
+        ]

@@ -1,203 +1,186 @@
-"""One host's part in a roll-out: apply, reboot if it must, verify, and go back if we broke it."""
+"""Making the steps of one host's turn."""
 
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 
+from rocmfleet.fleet import verification
 from rocmfleet.fleet.rollout import reboot
-from rocmfleet.fleet.rollout.reboot import RebootTimeouts, reboot_blockers
-from rocmfleet.fleet.rollout.waves import Outcome
-from rocmfleet.fleet.session import Session, who
-from rocmfleet.fleet.verification import verify
+from rocmfleet.fleet.rollout.reboot import RebootTimeouts
+from rocmfleet.fleet.rollout.sighting import Sighting, sight
+from rocmfleet.fleet.session import Session
 from rocmfleet.host import transaction
-from rocmfleet.host.errors import DeferredError, HostError
-from rocmfleet.host.records import Baseline, Rejection, RejectionCause
+from rocmfleet.host.checks import kernel_log
+from rocmfleet.host.checks.records import OwnSettings
+from rocmfleet.host.errors import DeferredError, HostError, RefusedError
+from rocmfleet.host.store import bookkeeping, lease
 from rocmfleet.plan.model.goals import Apply, Rollback
-from rocmfleet.plan.model.results import (
-    Cause,
-    Change,
-    Finding,
-    HostStatus,
-    Level,
-    Result,
-    UnfinishedError,
-    status_after,
-)
+from rocmfleet.plan.model.results import Change, Check, Finding, HostStatus, Level
 from rocmfleet.plan.planner import Plan
-from rocmfleet.report.model import HostReport, report_of
+from rocmfleet.rollout import turn, verdicts
+from rocmfleet.rollout.schedule import Schedule
+from rocmfleet.rollout.turn import Reply, Step
+from rocmfleet.verify import attribution, installation
 
 
-def faults(report: HostReport) -> list[str]:
-    return sorted({check.fault for check in report.checks if check.result == Result.FAILED})
+def require_unblocked(plan: Plan) -> None:
+    if plan.blocked:
+        reasons = [one for one in plan.findings if one.level == Level.ERROR] or plan.findings[-1:]
+        kind = DeferredError if plan.blocked == HostStatus.DEFERRED else RefusedError
+        raise kind("\n".join(reason.message for reason in reasons), reasons[0].advice)
 
 
-def is_proven(plan: Plan) -> bool:
-    return plan.snapshot.state["proven"] == plan.key and not (plan.changes or plan.reboot)
-
-
-def noted_baseline(plan: Plan, goal: Apply) -> Baseline | None:
-    """What an earlier roll-out of this profile noted before it changed the host."""
-    baseline = plan.snapshot.state["baseline"]
-    return baseline if baseline and baseline["profile"] == goal.profile.digest else None
-
-
-@dataclass
 class HostRollout:
-    session: Session
-    goal: Apply
-    timeouts: RebootTimeouts
-    outcome: Outcome = Outcome.NO_PROOF
-    changes: tuple[Change, ...] | None = None
-    """What this roll-out has changed here, once it has tried to."""
-    baseline: Baseline | None = None
-    """None if this roll-out has nothing to do here but verify."""
+    """The host as a turn acts on it. It keeps what the report will need."""
 
-    def report(self, plan: Plan, status: HostStatus, *findings: Finding) -> HostReport:
-        report = report_of(self.session.name, plan)
-        return replace(
-            report,
-            status=status,
-            changes=report.changes if self.changes is None else self.changes,
-            findings=(*report.findings, *findings),
+    sighting: Sighting
+
+    def __init__(self, session: Session, goal: Apply, schedule: Schedule, timeouts: RebootTimeouts) -> None:
+        self.session, self.goal, self.schedule, self.timeouts = session, goal, schedule, timeouts
+        self.token = session.run.holder["token"]
+        self.changes: tuple[Change, ...] | None = None
+        """What this turn has changed, once it has tried to."""
+        self.troubles: list[Finding] = []
+        """Of steps that the host carried on past."""
+        self.verified: list[Check | Finding] = []
+        """What the checks showed with the change."""
+        self.examined: verdicts.Verdict | None = None
+        """What they showed after the host went back."""
+        self.has_rebooted = False
+        self.may_retry, self.must_retry = True, False
+
+    def reply(self) -> Reply:
+        goal = replace(self.goal, retry=self.must_retry)
+        self.sighting = sight(self.session, goal, self.schedule, may_retry=self.may_retry)
+        return Reply(self.sighting.view)
+
+    def renew_lease(self, seconds: float = lease.SECONDS) -> None:
+        self.session.connection.call(lease.renew, self.token, seconds)
+
+    def look(self, *, retry: bool) -> Reply:
+        session, self.must_retry = self.session, retry
+        if session.has_lease:
+            session.log_in_afresh()
+            self.renew_lease()
+            return self.reply()
+        before = session.look(self.goal)
+        if not session.rival(before):
+            abandoned = session.lease_rights(before)["abandoned"]
+            session.has_lease = not session.connection.call(lease.take, session.run.holder, abandoned)
+            session.look(self.goal)  # Nobody else changes it from here on.
+            if not session.has_lease:
+                raise DeferredError("Another roll-out has just taken this host.", "Run again later.")
+        return self.reply()
+
+    def release(self, *, is_reachable: bool) -> None:
+        """Give the lease back. Where that cannot be done, it runs out."""
+        with suppress(HostError):
+            if self.session.has_lease and is_reachable:
+                self.session.connection.call(lease.release, self.token)
+        self.session.has_lease = False
+
+    def check(self, plan: Plan, *, with_own_files: bool) -> tuple[verdicts.Verdict, list[Check | Finding]]:
+        """Run every check in a fresh login. A user's own files cannot hide the profile's variables."""
+        session, profile, state = self.session, self.goal.profile, plan.snapshot.state
+        if session.changed_since_login:
+            session.log_in_afresh()
+            session.snapshot = plan.snapshot
+        self.renew_lease()
+        ignoring: OwnSettings = {"all": not with_own_files, "names": list(plan.desired.variables)}
+        before = session.connection.call(kernel_log.read_with_owners)
+        found, _ = verification.run_checks(session, plan, profile, ignoring)
+        jobs, ran = verification.run_workloads(session, plan, profile, ignoring)
+        known = attribution.Circumstances(
+            state["log_mark"], plan.snapshot.boot_id, bookkeeping.has_unproven_boot(state), self.has_rebooted
+        )
+        later = session.connection.call(kernel_log.read_with_owners)
+        found += [*jobs, *attribution.judge(before, later, known, ran_jobs=bool(ran))]
+        checks = [*plan.checks, *(one for one in found if isinstance(one, Check))]
+        verdict, warnings = verdicts.judge(checks, self.schedule.rules.ignored)
+        return verdict, [*verdict.checks, *(one for one in found if isinstance(one, Finding)), *warnings]
+
+    def examine(self) -> Reply:
+        present = verification.present_plan(self.session, self.sighting.plan)
+        if present.blocked:  # Its generation cannot even be compared with it.
+            return Reply(self.sighting.view, verdicts.Verdict((installation.unexamined(),)))
+        self.examined, _ = self.check(present, with_own_files=True)
+        generation, chosen = present.snapshot.generation, self.goal.profile.data.get("checks")
+        return Reply(
+            self.sighting.view,
+            self.examined,
+            is_in_effect=not (present.reboot or present.snapshot.state["unfinished"]),
+            has_new_checks=generation is not None and generation["profile"].get("checks") != chosen,
         )
 
-    def verified(self, plan: Plan) -> HostReport:
-        report = report_of(self.session.name, plan, verify(self.session, plan, self.goal.profile))
-        return replace(report, changes=self.changes or ())
+    def verify(self, *, with_own_files: bool) -> Reply:
+        verdict, found = self.check(self.sighting.plan, with_own_files=with_own_files)
+        self.verified = self.verified or found  # A second try only confirms the first.
+        return Reply(self.sighting.view, verdict)
 
-    def defer(
-        self, plan: Plan, outcome: Outcome, why: str, hint: str = "Run again later, or give --wait."
-    ) -> HostReport:
-        self.outcome = outcome
-        return self.report(plan, HostStatus.DEFERRED, Finding(Level.NOTE, f"Deferred: {why}.", hint))
-
-    def go_back(self, failed: HostReport, why: str) -> HostReport:
-        """Roll the host back to its baseline, and report how it is there."""
-        self.outcome, session = Outcome.FAILED, self.session
-        if not self.baseline:
-            return replace(failed, status=HostStatus.FAILED)
-        session.log_in_afresh()
-        rejection = Rejection(cause=RejectionCause.ROLLOUT, message=f"it failed in a roll-out: {why}")
-        back = session.plan(Rollback(self.baseline["back_to"], rejection, self.goal.catalogue))
-        if back.blocked:
-            return replace(failed, status=HostStatus.FAILED, findings=(*failed.findings, *back.findings))
-        back = session.apply(back)
-        try:
-            if back.reboot and not reboot_blockers(session, back, self.goal.profile):
-                reboot.reboot(session, back, self.timeouts)
-                back = session.plan(back.goal)
-        except HostError as error:
-            failed = replace(
-                failed, findings=(*failed.findings, Finding(Level.ERROR, error.message, error.hint))
-            )
-        if not session.snapshot:
-            return replace(failed, status=HostStatus.FAILED)
-        still_failing = faults(self.verified(back))
-        if back.reboot:
-            there = "which needs a reboot"
-        elif still_failing:
-            there = f"which still fails {', '.join(still_failing)}"
-        else:
-            there = "which passes its checks"
-        message = f"Rolled back to generation {back.snapshot.state['current']}, {there}."
-        told = Finding(Level.ERROR, message, "Correct the profile, then run again.")
-        return replace(failed, status=HostStatus.ROLLED_BACK, findings=(*failed.findings, told))
-
-    def conclude(self, plan: Plan) -> HostReport:
-        """Verify the host, and decide what it proves."""
-        report, self.outcome = self.verified(plan), Outcome.NO_PROOF
-        new_faults = [
-            fault for fault in faults(report) if self.baseline and fault not in self.baseline["faults"]
+    def carry_out(self, plan: Plan) -> None:
+        require_unblocked(plan)
+        after = self.session.apply(plan)
+        self.troubles += [
+            finding for finding in after.findings if finding not in self.session.plan(plan.goal).findings
         ]
-        if new_faults:
-            return self.go_back(report, ", ".join(new_faults))
-        if faults(report):
-            message = (
-                "The host had these faults before this roll-out, "
-                "so it is not rolled back, and proves nothing."
-            )
-            return replace(report, findings=(*report.findings, Finding(Level.WARNING, message)))
-        unrun = [check for check in report.checks if check.is_workload and check.result == Result.NOT_CHECKED]
-        if unrun and all(check.cause == Cause.BUSY for check in unrun):
-            self.outcome = Outcome.BUSY
-        elif unrun or plan.reboot or plan.blocked:
-            self.outcome = Outcome.ON_HOLD
-        else:
-            self.session.connection.call(transaction.note_proof, who(), plan.key)
-            self.outcome = Outcome.PROVEN
-        return report
 
-    def record_baseline(self, plan: Plan) -> None:
-        """Note what fails before we touch the host, and where back is. An earlier run may have."""
-        self.baseline = noted_baseline(plan, self.goal)
-        if self.baseline or not (plan.changes or plan.reboot):
-            return
-        # A generation that `apply` began, or left waiting for a reboot, is on trial here too.
-        generation, back_to = plan.snapshot.generation, plan.snapshot.state["current"]
-        if generation and generation["desired"] == plan.desired.data:
-            back_to = generation["parent"]
-        self.baseline = Baseline(
-            profile=self.goal.profile.digest, faults=faults(self.verified(plan)), back_to=back_to
-        )
-        if not plan.changes:
-            self.session.connection.call(transaction.note_baseline, self.baseline)
-
-    def after_failure(self, plan: Plan, error: HostError) -> HostReport:
-        """Go back from a change that began and did not end. Mending drift has nowhere to go back to."""
-        self.session.log_in_afresh()
-        if status_after(error) == HostStatus.DEFERRED:
-            return self.defer(plan, Outcome.BUSY, error.message.rstrip("."))
-        if status_after(error) == HostStatus.UNREACHABLE or plan.applied:
-            raise error
-        if self.session.look().state["serial"] == plan.snapshot.state["serial"]:
-            raise error
-        failed = self.report(plan, HostStatus.FAILED, Finding(Level.ERROR, error.message, error.hint))
-        return self.go_back(failed, "the change did not go through")
-
-    def restart(self, plan: Plan) -> HostReport:
-        reboot.require_ready(self.session, plan)
+    def change(self, step: turn.Change) -> Reply:
+        session, plan = self.session, self.sighting.plan
+        self.renew_lease()
+        if step.baseline:
+            session.connection.call(transaction.note_baseline, self.token, step.baseline)
+            session.look(plan.goal)
+            plan = session.plan(plan.goal)
+        self.may_retry = self.must_retry = False
+        if plan.changes:
+            self.verified = []
+        session.changes_made = ()
         try:
-            reboot.reboot(self.session, plan, self.timeouts)
-        except DeferredError as error:
-            return self.defer(plan, Outcome.BUSY, error.message.rstrip("."))
-        plan = self.session.plan(replace(self.goal, retry=False))
-        if plan.snapshot.state["fallback"]:
-            return self.report(plan, HostStatus.ROLLED_BACK)
-        if plan.blocked:
-            return self.go_back(
-                self.report(plan, HostStatus.FAILED), "after the reboot it no longer fits its profile"
-            )
-        if reboot.gpus_up(plan.snapshot):
-            # Masks and per-node overrides follow KFD's numbers, which a boot can change.
-            plan = self.session.apply(plan, self.baseline)
-        return self.conclude(plan)
-
-    def change(self, plan: Plan) -> HostReport:
-        blockers = reboot_blockers(self.session, plan, self.goal.profile)
-        if blockers.temporary:
-            return self.defer(plan, Outcome.BUSY, blockers.temporary)
-        self.record_baseline(plan)
-        self.outcome = Outcome.FAILED
-        try:
-            plan = self.session.apply(plan, self.baseline)
-        except HostError as error:
-            self.changes = self.session.changes_made
-            return self.after_failure(plan, error)
-        self.changes = self.session.changes_made
-        if plan.reboot and blockers.permanent:
-            why = f"it needs a reboot, and {blockers.permanent}"
-            return self.defer(plan, Outcome.ON_HOLD, why, "Reboot it by hand, then run again.")
-        return self.restart(plan) if plan.reboot else self.conclude(plan)
-
-    def run(self) -> HostReport:
-        try:
-            plan = self.session.plan(self.goal)
-            if plan.blocked:
-                self.outcome = Outcome.BUSY if plan.blocked == HostStatus.DEFERRED else Outcome.NO_PROOF
-                return report_of(self.session.name, plan)
-            return self.change(plan)
-        except HostError as error:
-            if not self.changes or isinstance(error, UnfinishedError):
-                raise
-            # A reboot or a check has failed after the change was made.
-            raise UnfinishedError(error, self.changes, self.session.generation_entered) from None
+            self.carry_out(plan)
         finally:
-            self.session.connection.disconnect()
+            self.changes = tuple(dict.fromkeys((*(self.changes or ()), *map(shown, session.changes_made))))
+        return self.reply()
+
+    def restart(self) -> Reply:
+        if self.sighting.refusal:
+            raise self.sighting.refusal
+        self.renew_lease(self.timeouts.reboot + lease.SECONDS)
+        reboot.reboot(self.session, self.sighting.acting, self.timeouts)
+        self.has_rebooted = True
+        self.renew_lease()
+        return self.reply()
+
+    def record(self, step: turn.Record) -> Reply:
+        session, plan = self.session, self.sighting.plan
+        if step.proof and not plan.changes:
+            session.apply(plan)  # The host may have notes to keep, such as the profile's new wording.
+        session.connection.call(transaction.note_verdict, self.token, session.run.author(), step.proof)
+        session.look(self.goal)
+        return self.reply()
+
+    def go_back(self, step: turn.GoBack) -> Reply:
+        self.session.log_in_afresh()
+        self.renew_lease()
+        self.examined, self.may_retry = None, False
+        self.carry_out(self.session.plan(Rollback(step.to, step.rejection, self.goal.catalogue)))
+        return self.reply()
+
+    def perform(self, step: Step) -> Reply:
+        match step:
+            case turn.Look():
+                return self.look(retry=step.retry)
+            case turn.Examine():
+                return self.examine()
+            case turn.Change():
+                return self.change(step)
+            case turn.Reboot():
+                return self.restart()
+            case turn.Verify():
+                return self.verify(with_own_files=step.with_own_files)
+            case turn.Record():
+                return self.record(step)
+            case turn.GoBack():
+                return self.go_back(step)
+
+
+def shown(change: Change) -> Change:
+    return replace(change, step=None, undo=None)

@@ -10,7 +10,6 @@ from rocmfleet.fleet.session import Session
 from rocmfleet.fleet.transport.link import LinkLostError
 from rocmfleet.host.errors import HostError, RefusedError
 from rocmfleet.host.probe import boot
-from rocmfleet.host.system import occupancy
 from rocmfleet.host.system.reboot import reboot_if_idle
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.planner import Plan
@@ -31,43 +30,19 @@ class RebootTimeouts:
     gpu: float = 120
 
 
-@dataclass(frozen=True)
-class Blockers:
-    """Why we may not reboot a host. At most one of the two is set."""
-
-    permanent: str = ""
-    temporary: str = ""
-
-    def __bool__(self) -> bool:
-        return bool(self.permanent or self.temporary)
-
-
-def require_ready(session: Session, plan: Plan) -> None:
-    """Refuse to go on with a host whose next boot would not bring the GPU up."""
+def refusal(session: Session, plan: Plan) -> RefusedError | None:
+    """Why the host's next boot would not bring the GPU up, if it would not."""
     draft = session.settle(partial(readiness.assess, plan), plan.snapshot)
-    if draft.blocked:
-        raise RefusedError("\n".join(finding.message for finding in draft.findings), draft.findings[0].hint)
+    if not draft.blocked:
+        return None
+    return RefusedError("\n".join(finding.message for finding in draft.findings), draft.findings[0].hint)
 
 
-def manual_reboot_reason(plan: Plan, profile: Profile) -> str:
+def manual_reason(plan: Plan, profile: Profile) -> str:
     """Why no waiting would make this host one that we may reboot."""
     if plan.snapshot.boot_id == boot.boot_id():
         return "it is the machine that this runs on"
     return "its profile has `reboot: manual`" if profile.manual_reboot else ""
-
-
-def reboot_blockers(session: Session, plan: Plan, profile: Profile) -> Blockers:
-    """What stands in the way of the reboot that a plan needs, if it needs one."""
-    if not plan.reboot:
-        return Blockers()
-    require_ready(session, plan)
-    if reason := manual_reboot_reason(plan, profile):
-        return Blockers(permanent=reason)
-    blockers = session.connection.call(occupancy.reboot_blockers)
-    for blocker in blockers:
-        if blocker["is_permanent"]:
-            return Blockers(permanent=blocker["message"])
-    return Blockers(temporary="; ".join(blocker["message"] for blocker in blockers))
 
 
 def gpus_up(snapshot: Snapshot) -> bool:

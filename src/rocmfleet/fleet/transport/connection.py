@@ -55,6 +55,10 @@ class Connection:
     def connector(self) -> BaseConnector:
         return self.own_connector or self.host.connector
 
+    @property
+    def is_ssh(self) -> bool:
+        return isinstance(self.connector, SSHConnector)
+
     def password(self) -> str:
         arguments: Mapping[str, Any] = self.host.current_op_global_arguments or {}
         given = arguments.get("_sudo_password")

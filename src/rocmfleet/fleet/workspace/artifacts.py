@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
+from rocmfleet.fleet.workspace import checkout
 from rocmfleet.host.errors import HostError, RefusedError
 from rocmfleet.host.system import files
 from rocmfleet.host.system.archive import members, wrapper_among
@@ -99,3 +100,7 @@ class Store(Artifacts):
         archive = built(self.root, self.recipes[recipe], platform)
         self.offer(archive)
         return Build(archive.sha256 if archive else "", self.recipes[recipe].rocm)
+
+    def has_commit(self, commit: str) -> bool:
+        with reading:
+            return checkout.contains(self.root, commit)

@@ -11,6 +11,7 @@ from rocmfleet.fleet.workspace import snapshot_migration
 from rocmfleet.host import paths
 from rocmfleet.host.errors import HostError, RefusedError, UnreachableError
 from rocmfleet.host.mechanisms import adoption, driver, initramfs, modprobe, trial
+from rocmfleet.host.probe import lease
 from rocmfleet.host.probe.hardware import GPU_MODULES
 from rocmfleet.host.probe.records import Facts
 from rocmfleet.host.system import files, occupancy
@@ -26,7 +27,7 @@ from rocmfleet.plan.settling import settle
 from rocmfleet.report.saving import replace_file
 
 FORMAT = 2
-ABOUT_THE_MOMENT = (question(occupancy.gpu_users),)
+ABOUT_THE_MOMENT = (question(occupancy.gpu_users), question(lease.holder))
 
 
 def path_of(folder: Path, host: str) -> Path:

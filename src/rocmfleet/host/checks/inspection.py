@@ -7,7 +7,7 @@ import pwd
 import sys
 
 from rocmfleet.host import paths
-from rocmfleet.host.checks import accounts, jobs, logins
+from rocmfleet.host.checks import accounts, kernel_log, logins
 from rocmfleet.host.checks.processes import not_started, run_as
 from rocmfleet.host.checks.records import Inspection, InspectionRequest, JobResult, RuntimeInspection
 from rocmfleet.host.errors import HostError
@@ -45,8 +45,8 @@ def import_torch(environment: str, source: str) -> JobResult:
         user, _ = accounts.for_checks("", python)
     except HostError as error:
         return not_started(error.message)
-    with logins.check_environment(user, named=False) as (env, _):
-        return run_as(user, env, [python, "-B", "-", "torch"], 300, source)
+    with logins.check_environment(user, named=False) as login:
+        return run_as(user, login.for_checks, [python, "-B", "-", "torch"], 300, source)
 
 
 def altered_files() -> list[str]:
@@ -90,22 +90,31 @@ def run_hip_program(
     return run_as(user, env, command, request["seconds"], request["hip"])
 
 
+def values_in(env: dict[str, str] | None, names: list[str]) -> dict[str, str | None] | None:
+    return {name: env.get(name) for name in names} if env else None
+
+
 def inspect(request: InspectionRequest) -> Inspection:
     """Make the installation checks."""
     user, objection = accounts.for_checks(request["user"])
     # The administrator's own variables are compared, and never given to another user's process.
-    ssh = ancestry.ssh_environment()
+    # A run on this machine itself may descend from a login that is older than the change.
+    ssh = ancestry.ssh_environment() if request["over_ssh"] else None
     has_runtime = request["maps"] and os.path.isdir(paths.RUNTIME)
-    with logins.check_environment(user, named=user.pw_name != "nobody") as (env, logged_in):
+    with logins.check_environment(
+        user, named=user.pw_name != "nobody", ignoring=request["ignoring"]
+    ) as login:
+        env = login.for_checks
         return {
             "user": user.pw_name,
             "passed_over": objection,
-            "login": {name: env.get(name) for name in request["names"]} if logged_in else None,
-            "ssh": {name: ssh.get(name) for name in request["names"]} if ssh else None,
+            "login": values_in(login.own, request["names"]),
+            "system_login": values_in(login.system, request["names"]),
+            "ssh": values_in(ssh, request["names"]),
             "devices": device_nodes(),
             "denied": {name: denied_devices(name) for name in {*request["users"], user.pw_name}},
             "runtime": inspect_runtime(user, env, request) if has_runtime else None,
             "rocminfo": run_rocminfo(user, env, request),
             "hip": run_hip_program(user, env, request),
-            "log": jobs.kernel_log(),
+            "log": kernel_log.lines(),
         }

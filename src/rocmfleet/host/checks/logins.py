@@ -7,10 +7,10 @@ import os
 import pwd
 import shutil
 import tempfile
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 from rocmfleet.host.checks import accounts, processes
-from rocmfleet.host.checks.records import JobResult
+from rocmfleet.host.checks.records import NOTHING, JobResult, OwnSettings
 from rocmfleet.host.reading import which
 from rocmfleet.host.server import SEARCH_PATH
 
@@ -45,21 +45,42 @@ def shell_works() -> bool:
     return "logged-in" in outcome["output"]
 
 
+class Login(NamedTuple):
+    """The environments of a user. Each is None if its login fails."""
+
+    own: dict[str, str] | None
+    system: dict[str, str] | None
+    """What they would get without their own start-up files."""
+    for_checks: dict[str, str]
+
+
+def merged(
+    own: dict[str, str] | None, system: dict[str, str] | None, ignoring: OwnSettings
+) -> dict[str, str]:
+    """A user's own environment, with the system's in place of what is ignored or cannot be had."""
+    if not own or ignoring["all"]:
+        return system or own or {"PATH": SEARCH_PATH}
+    return {**own, **{name: system[name] for name in ignoring["names"] if system and name in system}}
+
+
 @contextlib.contextmanager
-def check_environment(user: pwd.struct_passwd, *, named: bool) -> Iterator[tuple[dict[str, str], bool]]:
-    """The environment for checks, and whether it came from a login that worked.
+def check_environment(
+    user: pwd.struct_passwd, *, named: bool, ignoring: OwnSettings = NOTHING
+) -> Iterator[Login]:
+    """The environment for checks.
 
     A user whom the profile names gets their own. Any other gets the system-wide one and an empty home
     folder, so that nothing is read from a real one.
     """
-    env = environment(user if named else accounts.nobody())
-    logged_in, env = env is not None, env or {"PATH": SEARCH_PATH}
+    system = environment(accounts.nobody())
+    own = environment(user) if named else system
+    env = {**merged(own, system, ignoring), "USER": user.pw_name, "LOGNAME": user.pw_name}
     if named:
-        yield {"HOME": user.pw_dir, **env}, logged_in
+        yield Login(own, system, {**env, "HOME": user.pw_dir, "PWD": user.pw_dir})
         return
     home = tempfile.mkdtemp(prefix="rocmfleet-check-", dir="/tmp")
     try:
         os.chown(home, user.pw_uid, user.pw_gid)
-        yield {**env, "HOME": home, "PWD": home, "USER": user.pw_name, "LOGNAME": user.pw_name}, logged_in
+        yield Login(own, system, {**env, "HOME": home, "PWD": home})
     finally:
         shutil.rmtree(home, ignore_errors=True)

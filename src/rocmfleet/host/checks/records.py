@@ -8,6 +8,16 @@ from typing import TypedDict
 CANNOT_START = 127
 
 
+class OwnSettings(TypedDict):
+    """A part of what a user's own start-up files set."""
+
+    all: bool
+    names: list[str]
+
+
+NOTHING: OwnSettings = {"all": False, "names": []}
+
+
 class JobResult(TypedDict):
     status: int | None
     """Negative for a signal, and None if the deadline passed."""
@@ -29,10 +39,13 @@ class RoundRequest(TypedDict):
     python: str
     seconds: int
     jobs: list[Job]
+    has_variables: bool
+    ignoring: OwnSettings
 
 
 class Round(TypedDict):
     jobs: dict[str, JobResult]
+    """Empty if the profile has variables, and no login could be made to get them."""
     busy: dict[str, list[str]]
     """For each job that was not run, the processes that held the GPU."""
     log: list[str] | None
@@ -52,6 +65,8 @@ class InspectionRequest(TypedDict):
     seconds: int
     names: list[str]
     """The variables to look for in a login."""
+    ignoring: OwnSettings
+    over_ssh: bool
     users: list[str]
     pythons: list[str]
     maps: str
@@ -75,6 +90,8 @@ class Inspection(TypedDict):
     passed_over: str
     """Why the checks did not run as the user whom the profile names."""
     login: dict[str, str | None] | None
+    system_login: dict[str, str | None] | None
+    """Without the user's own start-up files."""
     ssh: dict[str, str | None] | None
     devices: list[str]
     denied: dict[str, list[str] | None]

@@ -17,14 +17,15 @@ from rocmfleet.host.platforms.bootloader import TrialSupport
 from rocmfleet.host.platforms.registry import BOOT_LOADERS
 from rocmfleet.host.probe import boot, hardware
 from rocmfleet.host.reading import link, peek, read
-from rocmfleet.host.records import RejectionCause, State, Trial
+from rocmfleet.host.records import Author, Rejection, RejectionCause, State, Trial
+from rocmfleet.host.store import bookkeeping
 from rocmfleet.host.store import state as store
 from rocmfleet.host.system import ancestry, files, owned_files, program
 from rocmfleet.host.system.commands import attempt, limits
 from rocmfleet.host.system.reboot import reboot_if_idle
 
 UNIT_LINK = paths.UNITS + "/sysinit.target.wants/rocmfleet-trial.service"
-WHO = "the boot unit"
+AUTHOR: Author = {"who": "the boot unit", "commit": "", "has_edits": False, "message": ""}
 LOCK_SECONDS = 3600
 # No default dependencies, so that it also runs in a boot that ends in emergency mode.
 UNIT_TEXT = """\
@@ -193,15 +194,15 @@ def fall_back(state: State, trial: Trial) -> None:
     failed, why = state["current"], trial["why"] or "the boot did not get far enough to confirm itself"
     if failed != trial["good"]:
         if failed:
-            key = state["generations"][str(failed)]["key"]
-            state["rejected"][key] = {
-                "cause": RejectionCause.TRIAL,
-                "message": "its trial boot failed: " + why,
-            }
-        state["current"], state["proven"], state["baseline"], state["boot"] = trial["good"], "", None, None
+            rejection = Rejection(cause=RejectionCause.TRIAL, message="its trial boot failed: " + why)
+            if state["baseline"]:
+                rejection["group"] = state["baseline"]["group"]
+            state["rejected"][state["generations"][str(failed)]["key"]] = rejection
+        state["current"], state["boot"] = trial["good"], None
+        bookkeeping.note_return(state)
         state["serial"] += 1
         state["fallback"] = {"generation": failed, "why": why}
-        store.log(state, WHO, f"fell back from generation {failed}: {why}")
+        store.log(state, AUTHOR, f"fell back from generation {failed}: {why}")
         store.save(state)
     for undo in trial["undo"].values():
         transaction.perform(state, undo)
@@ -251,7 +252,7 @@ def run_unit() -> None:
             return
         failure = await_health(trial)
         if not failure:
-            store.log(state, WHO, "confirmed by a boot")
+            store.log(state, AUTHOR, "confirmed by a boot")
             if not state["current"]:
                 state["generations"] = {}  # A removal kept the one that it would have fallen back to.
             close_trial(state)

@@ -23,24 +23,56 @@ def reject(state: State, back_to: int, rejection: Rejection) -> None:
         undone = generation["parent"]
 
 
-def enter(state: State, wanted: NewGeneration | int, fallback: int | None) -> None:
-    """Make a new generation, or a kept one, the current one. The oldest go, but never `fallback`."""
+def last_proven(state: State) -> int:
+    """Where a roll-out would go back to. That is the present generation if it is proven itself."""
+    generation = state["generations"].get(str(state["current"]))
+    if generation and (
+        not generation["last_proven"] or str(generation["last_proven"]) in state["generations"]
+    ):
+        return generation["last_proven"]
+    return state["current"]
+
+
+def is_proven(state: State) -> bool:
+    """Whether the present generation has ever been proven. The host as it was found counts as that."""
+    return last_proven(state) == state["current"]
+
+
+def mark_proven(state: State) -> None:
+    if state["current"]:
+        number = str(state["current"])
+        state["generations"][number] = {**state["generations"][number], "last_proven": state["current"]}
+
+
+def enter(state: State, wanted: NewGeneration | int, commit: str = "") -> None:
+    """Make a new generation, or a kept one, the current one."""
     generations = state["generations"]
+    present = generations.get(str(state["current"]))
     if isinstance(wanted, int):
         state["current"] = wanted
+    elif present and present["desired"] == wanted["desired"]:
+        generations[str(state["current"])] = {**present, **wanted, "commit": present["commit"] or commit}
     else:
-        present = generations.get(str(state["current"]))
-        if present and present["desired"] == wanted["desired"]:
-            parent = present["parent"]
-        else:
-            parent = state["current"]
-            state["current"] = state["latest"] = state["latest"] + 1
-        generations[str(state["current"])] = {**wanted, "parent": parent}
+        parent, way_back = state["current"], last_proven(state)
+        state["current"] = state["latest"] = state["latest"] + 1
+        generations[str(state["current"])] = {
+            **wanted,
+            "parent": parent,
+            "last_proven": way_back,
+            "commit": commit,
+        }
     if state["current"]:
         state["rejected"].pop(generations[str(state["current"])]["key"], None)
-    for number in sorted(generations, key=int)[:-KEPT]:
-        if int(number) not in (state["current"], fallback):
-            del generations[number]
+
+
+def prune(state: State, fallback: int | None) -> None:
+    """Forget the oldest generations, but none that a trial, a roll-out or `rollback` would go back to."""
+    needed = {state["current"], fallback, last_proven(state)}
+    if state["last_run"]:
+        needed.add(state["last_run"]["before"])
+    for number in sorted(state["generations"], key=int)[:-KEPT]:
+        if int(number) not in needed:
+            del state["generations"][number]
 
 
 def forget(state: State, fallback: int | None) -> None:
@@ -51,7 +83,7 @@ def forget(state: State, fallback: int | None) -> None:
 
 
 def copy_for_editing(state: State) -> State:
-    """A copy on which `reject`, `enter` and `forget` leave the original as it is."""
+    """A copy on which a change can be recorded, and that leaves the original as it is."""
     return {**state, "generations": dict(state["generations"]), "rejected": dict(state["rejected"])}
 
 

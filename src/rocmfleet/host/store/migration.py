@@ -106,7 +106,36 @@ def make_records(stored: dict[str, Any]) -> None:
         stored["trial"].update(loader="grub", undo=undo)
 
 
+def last_proven_of_current(stored: dict[str, Any], proven_key: str) -> int:
+    """Nothing is known against a generation that is in effect, so a roll-out does not go back from it."""
+    current = stored["generations"][str(stored["current"])]
+    if stored["baseline"]:
+        return int(stored["baseline"]["back_to"])
+    last_command = stored["history"][-1]["command"] if stored["history"] else None
+    may_be_pending = stored["trial"] or stored["unfinished"] or stored["boot"]
+    if may_be_pending and last_command == Command.APPLY and current["key"] != proven_key:
+        return int(current["parent"])
+    return int(stored["current"])
+
+
+def add_proofs_and_authors(stored: dict[str, Any]) -> None:
+    """Earlier state had one key for a proof, which named no boot, and it recorded no commits."""
+    proven_key = stored.pop("proven")
+    for number, generation in stored["generations"].items():
+        generation.update(last_proven=int(number), commit="")
+    if stored["current"]:
+        stored["generations"][str(stored["current"])]["last_proven"] = last_proven_of_current(
+            stored, proven_key
+        )
+    if stored["baseline"]:
+        stored["baseline"].update(group="", passed=[])
+    for entry in stored["history"]:
+        entry.update(commit="", has_edits=False, message="")
+
+
 def migrate(stored: dict[str, Any]) -> None:
     if stored["format"] == 1:
         record_ownership(stored)
         make_records(stored)
+    if "proven" in stored:
+        add_proofs_and_authors(stored)

@@ -13,7 +13,7 @@ from typing import Any, Iterator, TypeVar, cast
 from rocmfleet.host import paths
 from rocmfleet.host.errors import RefusedError
 from rocmfleet.host.reading import read
-from rocmfleet.host.records import Command, State
+from rocmfleet.host.records import Author, Command, State
 from rocmfleet.host.store import migration
 from rocmfleet.host.system import files
 
@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 
 FORMAT = 2
 # A key that is added to a format is blank where it is missing, so it needs no new format.
-ADDED_KEYS = ("notes",)
+ADDED_KEYS = ("notes", "last_run", "proof", "log_mark")
 LISTS_OF_TEXT = (
     "unfinished",
     "pending_triggers",
@@ -34,14 +34,17 @@ LISTS_OF_TEXT = (
 )
 # The keys of each part that is one record or None, and of each that is a list or a map of records.
 RECORD_KEYS = {
-    "baseline": {"profile", "faults", "back_to"},
+    "last_run": {"id", "time", "before"},
+    "proof": {"subject", "boot", "ignored", "ran_programs"},
+    "baseline": {"profile", "group", "back_to", "faults", "passed"},
+    "log_mark": {"boot", "last", "repeats"},
     "rocm_link": {"link", "target", "automatic", "ours"},
     "boot": {"id", "dropped", "reasons"},
     "trial": {"loader", "good", "undo"},
     "fallback": {"generation", "why"},
 }
 ITEM_KEYS = {
-    "generations": {"parent", "key", "desired", "profile"},
+    "generations": {"parent", "key", "desired", "profile", "last_proven", "commit"},
     "rejected": {"cause", "message"},
     "history": {"what", "command"},
     "joined": {"user", "group", "uid", "gid"},
@@ -60,8 +63,10 @@ def empty() -> State:
         "generations": {},
         "rejected": {},
         "history": [],
-        "proven": "",
+        "last_run": None,
+        "proof": None,
         "baseline": None,
+        "log_mark": None,
         "unfinished": [],
         "pending_triggers": [],
         "files": {},
@@ -172,11 +177,11 @@ def scratch(state: State, parent: str) -> Iterator[str]:
             forget(state["scratch"], folder)
 
 
-def log(state: State, who: str, what: str, command: Command | None = None) -> None:
+def log(state: State, author: Author, what: str, command: Command | None = None) -> None:
     """Add an entry to the history."""
     when = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     state["history"].append(
-        {"when": when, "who": who, "what": what, "generation": state["current"], "command": command}
+        {**author, "when": when, "what": what, "generation": state["current"], "command": command}
     )
     del state["history"][:-KEPT_HISTORY]
 

@@ -12,6 +12,9 @@ from rocmfleet.host.reading import names, peek
 class ProcessStatus(NamedTuple):
     parent: str
     terminal: int
+    has_ended: bool
+    ticks: int
+    """The processor time that it has used."""
 
 
 def processes() -> list[str]:
@@ -21,7 +24,9 @@ def processes() -> list[str]:
 def status(pid: str) -> ProcessStatus:
     """From /proc/PID/stat. A process that has ended has neither a parent nor a terminal."""
     fields = peek(f"/proc/{pid}/stat").rpartition(") ")[2].split()
-    return ProcessStatus(fields[1], int(fields[4])) if fields else ProcessStatus("0", 0)
+    if not fields:
+        return ProcessStatus("0", 0, True, 0)
+    return ProcessStatus(fields[1], int(fields[4]), fields[0] == "Z", int(fields[11]) + int(fields[12]))
 
 
 def ancestors() -> list[str]:

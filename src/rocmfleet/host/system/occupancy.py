@@ -5,15 +5,20 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import pwd
+import time
 from typing import TypedDict
 
 from rocmfleet.host.probe.facts import has_systemd
 from rocmfleet.host.reading import peek, read
-from rocmfleet.host.system.ancestry import ancestors, processes, status
+from rocmfleet.host.system import ancestry, people
 from rocmfleet.host.system.commands import attempt
+from rocmfleet.host.system.people import Process
 
 UNATTENDED_UNLOCK = ("tpm2-device=", "keyscript=")
+# Their major device numbers.
+PSEUDO_TERMINALS = range(136, 144)
+WATCH_SECONDS = 0.5
+LOGOUT_SECONDS = 2
 
 
 class Blocker(TypedDict):
@@ -24,56 +29,75 @@ class Blocker(TypedDict):
     """No waiting will end it."""
 
 
-def holds_the_gpu(pid: str) -> bool:
+def open_files(pid: str) -> list[str]:
+    opened = []
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):
-                if os.readlink(f"/proc/{pid}/fd/{descriptor}") == "/dev/kfd":
-                    return True
-    return False
+                opened.append(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+    return opened
 
 
 def gpu_users() -> list[str]:
     """The name and the id of each process that has /dev/kfd open."""
-    return [f"{peek(f'/proc/{pid}/comm')} (pid {pid})" for pid in processes() if holds_the_gpu(pid)]
+    holders = (pid for pid in ancestry.processes() if "/dev/kfd" in open_files(pid))
+    return [f"{peek(f'/proc/{pid}/comm')} (pid {pid})" for pid in holders]
 
 
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+def holds_a_render_node(process: Process) -> bool:
+    return any(path.startswith("/dev/dri/renderD") for path in open_files(process.pid))
+
+
+def computing(candidates: list[Process]) -> list[Process]:
+    """Those of these processes that use the processor while we watch."""
+    before = {process.pid: ancestry.status(process.pid).ticks for process in candidates}
+    if candidates:
+        time.sleep(WATCH_SECONDS)
+    return [process for process in candidates if ancestry.status(process.pid).ticks > before[process.pid]]
+
+
+def jobs(running: list[Process]) -> list[Process]:
+    """People's work, whether or not they are logged in.
+
+    A container may run as any id, and idle in a shell for months, so it counts only while it is at work.
+    """
+    contained = [process for process in running if process.in_container]
+    personal = [process for process in running if process.person and not people.is_helper(process)]
+    found = [process for process in personal if not process.in_container]
+    found += [process for process in contained if holds_a_render_node(process)]
+    return found + computing([process for process in personal if process not in found])
 
 
 def logind_people(ours: list[str]) -> set[str] | None:
     listed = attempt("loginctl", "list-sessions", "--no-legend")
     if listed.status:
         return None
-    people = set()
+    users = set()
     for line in listed.output.splitlines():
         shown = attempt("loginctl", "show-session", line.split()[0]).output
         session = dict(row.partition("=")[::2] for row in shown.splitlines())
         in_use = session.get("Class", "").startswith("user") and session["State"] != "closing"
         if in_use and session["Leader"] not in ours:
-            people.add(session["Name"])
-    return people
+            users.add(session["Name"])
+    return users
 
 
-def people() -> list[str]:
+def has_terminal(process: Process) -> bool:
+    """Whether it runs on one of the host's pseudo-terminals, which no getty or greeter does."""
+    if process.in_container or os.major(process.terminal) not in PSEUDO_TERMINALS:
+        return False
+    return people.shares_our_terminals(process.pid)
+
+
+def logged_in(running: list[Process]) -> list[str]:
     """Who is logged in, or has left a terminal running, as in tmux."""
-    ours = ancestors()
-    users = logind_people(ours) if has_systemd() else None
-    without_logind = users is None
+    users = logind_people(ancestry.ancestors()) if has_systemd() else None
     if users is None:
         users = {line.split()[0] for line in attempt("who").output.splitlines() if line}
-    for pid in set(processes()) - set(ours):
-        title, terminal = peek(f"/proc/{pid}/cmdline"), status(pid).terminal
-        if without_logind and title.startswith(("sshd: ", "sshd-session: ")) and "@" in title:
-            users.add(title.split()[1].partition("@")[0])
-        elif 136 <= os.major(terminal) <= 143:  # Pseudo-terminals: not a getty, nor a greeter.
-            for line in peek(f"/proc/{pid}/status").splitlines():
-                if line.startswith("Uid:"):
-                    users.add(user_name(int(line.split()[1])))
+        for title in (peek(f"/proc/{process.pid}/cmdline") for process in running):
+            if title.startswith(("sshd: ", "sshd-session: ")) and "@" in title:
+                users.add(title.split()[1].partition("@")[0])
+    users.update(people.user_name(process.uid) for process in running if has_terminal(process))
     return sorted(users)
 
 
@@ -104,11 +128,28 @@ def locked_disks() -> list[str]:
     return disks
 
 
+def occupants() -> tuple[list[str], list[Process]]:
+    """Who is logged in, and the jobs. A login that this run has just closed is given a moment to end."""
+    ours, deadline = people.user_name(ancestry.login_uid()), time.monotonic() + LOGOUT_SECONDS
+    while True:
+        running = people.processes()
+        present, working = logged_in(running), jobs(running)
+        if ours not in (*present, *(job.person for job in working)) or time.monotonic() > deadline:
+            return present, working
+        time.sleep(0.1)
+
+
 def reboot_blockers() -> list[Blocker]:
-    reasons = [f"{name} is logged in" for name in people()]
-    jobs = gpu_users()
-    if jobs:
-        reasons.append(f"the GPU is in use by {', '.join(jobs)}")
+    present, all_jobs = occupants()
+    reasons = [f"{name} is logged in" for name in present]
+    holders = gpu_users()
+    if holders:
+        reasons.append(f"the GPU is in use by {', '.join(holders)}")
+    working: dict[str, Process] = {}
+    for job in all_jobs:
+        if job.person not in present and str(job) not in holders:
+            working.setdefault(job.person or "a container", job)
+    reasons += [f"{owner} is running {job}" for owner, job in working.items()]
     reasons += [f"shutdown is inhibited by {inhibitor}" for inhibitor in inhibitors()]
     blockers: list[Blocker] = [{"message": reason, "is_permanent": False} for reason in reasons]
     for disk in locked_disks():

@@ -3,7 +3,7 @@
 from rocmfleet.host import paths
 from rocmfleet.host.mechanisms.driver import source_folder
 from rocmfleet.host.records import NewGeneration
-from rocmfleet.host.store import generations
+from rocmfleet.host.store import bookkeeping, generations
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.model.results import Action, Change
 
@@ -20,7 +20,8 @@ def plan(draft: Draft, entering: NewGeneration | int, *, arms_trial: bool, forge
     after, fallback = generations.copy_for_editing(state), generations.fallback_of(state)
     if arms_trial and fallback is None:
         fallback = state["current"]
-    generations.enter(after, entering, fallback)
+    bookkeeping.move(after, entering)
+    generations.prune(after, fallback)
     if forgetting:
         generations.forget(after, fallback)
     is_needed = {

@@ -1,6 +1,6 @@
 """The mechanism for module options: one file of ours in /etc/modprobe.d, checked against each kernel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rocmfleet.host import paths
 from rocmfleet.host.mechanisms import modprobe as on_host
@@ -13,6 +13,7 @@ from rocmfleet.plan.model.desired import Desired
 from rocmfleet.plan.model.results import Action, Change
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.problems import suggest
+from rocmfleet.profile.merge import argument_name
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,35 @@ def validate(draft: Draft, desired: Desired) -> None:
                 )
             else:
                 draft.refuse(f"{kernel}, which boots next, has no module `{module}`.", "Check its name.")
+
+
+def without_unsuitable(draft: Draft, desired: Desired) -> Desired:
+    """For a way back, leave out each value that would stop a module from loading.
+
+    A kernel ignores a name that it does not know, so those stay. A module that is yet to be built cannot
+    be asked.
+    """
+    if desired.driver != draft.snapshot.applied.driver:
+        return desired
+    unfit = set()
+    for name, value in desired.parameters.items():
+        if objections := [
+            objection for objection in unsuitable_for(draft, name, value) if objection.expected
+        ]:
+            unfit.add(name)
+            draft.warn(
+                f"{name}={value} is left out of that generation: {objections[0].kernel} does not take it.",
+                "Apply a profile for this host.",
+            )
+    options = {
+        module: {name: value for name, value in values.items() if f"{module}.{name}" not in unfit}
+        for module, values in desired.module_options.items()
+    }
+    return replace(
+        desired,
+        module_options={module: values for module, values in options.items() if values},
+        kernel_args=[argument for argument in desired.kernel_args if argument_name(argument) not in unfit],
+    )
 
 
 def generator_drop_ins(snapshot: Snapshot, *, has_options: bool) -> dict[str, str | None]:

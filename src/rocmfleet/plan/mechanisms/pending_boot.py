@@ -38,6 +38,25 @@ def live_parameters(draft: Draft, module: str) -> dict[str, str] | None:
     return loaded["parameters"] if loaded and loaded["is_loaded"] else None
 
 
+def foreign_options(lines: list[modprobe_lines.Line]) -> dict[str, str]:
+    return {name: value for line in lines for name, value in line.options.items()}
+
+
+def displaced(draft: Draft, desired: Desired, remaining: adoption.Remaining) -> list[str]:
+    """The live values that the next boot will not have, because a hand-made line comes back."""
+    retired = foreign_options(
+        [line for line in modprobe_lines.modprobe_lines(draft.snapshot) if line.retired]
+    )
+    settings = []
+    for name, value in foreign_options(remaining.modprobe).items():
+        if retired.get(name) == value and name not in desired.parameters:
+            module, _, parameter = name.partition(".")
+            live = (live_parameters(draft, module) or {}).get(parameter)
+            if live is not None and not is_same_value(value, live):
+                settings.append(f"{name}={live}")
+    return settings
+
+
 def taken_away(
     snapshot: Snapshot, desired: Desired, remaining: adoption.Remaining, options: OptionsFile
 ) -> list[str]:
@@ -49,7 +68,7 @@ def taken_away(
     for line in modprobe_lines.modprobe_lines(snapshot):
         if not line.retired:
             before = line.options | before
-    after = {name: value for line in remaining.modprobe for name, value in line.options.items()}
+    after = foreign_options(remaining.modprobe)
     dropped = [
         f"{name}={value}"
         for name, value in before.items()
@@ -68,6 +87,11 @@ def is_live(draft: Draft, setting: str) -> bool:
     return setting in draft.snapshot.arguments
 
 
+def noted_in_this_boot(snapshot: Snapshot) -> BootChange | None:
+    noted = snapshot.state["boot"]
+    return noted if noted and noted["id"] == snapshot.boot_id else None
+
+
 def survey(
     draft: Draft,
     desired: Desired,
@@ -78,12 +102,13 @@ def survey(
     new_driver: bool,
 ) -> PendingBoot:
     """Add up this plan's changes to the boot, and those that the host has noted since it booted."""
-    snapshot, noted = draft.snapshot, draft.snapshot.state["boot"]
-    if noted and noted["id"] != snapshot.boot_id:
-        noted = None
+    snapshot, noted = draft.snapshot, noted_in_this_boot(draft.snapshot)
     dropped, reasons = set(noted["dropped"] if noted else ()), set(noted["reasons"] if noted else ())
     if new_boot:
-        dropped.update(taken_away(snapshot, desired, remaining, options))
+        dropped -= {f"{name}={value}" for name, value in foreign_options(remaining.modprobe).items()}
+        dropped.update(
+            taken_away(snapshot, desired, remaining, options), displaced(draft, desired, remaining)
+        )
     is_unblocked = (
         desired.unblacklist
         and live_parameters(draft, "amdgpu") is None
@@ -133,7 +158,18 @@ def check(draft: Draft, desired: Desired, pending: PendingBoot, *, takes_argumen
     for setting in pending.dropped:
         is_wanted_again = setting in desired.kernel_args or argument_name(setting) in desired.parameters
         if not is_wanted_again and is_live(draft, setting):
-            checks.append(Check(setting, Result.AWAITING_REBOOT, "no longer set, but still live"))
+            checks.append(
+                Check(setting, Result.AWAITING_REBOOT, "still live, and the next boot will not have it")
+            )
     checks += [Check(reason, Result.AWAITING_REBOOT, "changed since this boot") for reason in pending.reasons]
     draft.checks += checks
     return any(made.result == Result.AWAITING_REBOOT for made in checks)
+
+
+def awaited_already(snapshot: Snapshot) -> tuple[Check, ...]:
+    """What the host's present generation needs a reboot for."""
+    draft, noted = Draft(snapshot), noted_in_this_boot(snapshot)
+    if noted:
+        pending = PendingBoot(True, noted["dropped"], noted["reasons"], {})
+        check(draft, snapshot.applied, pending, takes_arguments=True)
+    return tuple(made for made in draft.checks if made.result == Result.AWAITING_REBOOT)

@@ -1,4 +1,4 @@
-"""What the planner may ask about the archives on the control machine."""
+"""What the planner may ask about the archives and the checkout on the control machine."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -28,3 +28,6 @@ class Artifacts(ABC):
 
     @abstractmethod
     def build(self, recipe: str, platform: str) -> Build: ...
+
+    @abstractmethod
+    def has_commit(self, commit: str) -> bool: ...

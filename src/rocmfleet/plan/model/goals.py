@@ -13,6 +13,8 @@ class Apply:
     profile: Profile
     catalogue: Mapping[str, Fix]
     retry: bool = False
+    overwrite: bool = True
+    """A change from a commit that the checkout lacks may be undone. The plan then only warns of it."""
 
 
 def by_hand() -> Rejection:

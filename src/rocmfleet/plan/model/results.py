@@ -37,6 +37,8 @@ class Cause(Label):
     """Why a check failed or could not run. A roll-out tells an old fault from a new one by this."""
 
     BUSY = "busy"
+    OWN_FILES = "the user's own start-up files"
+    UNKNOWN_OWNER = "a process that has ended"
     # Of a program.
     APERTURE_VIOLATION = "aperture violation"
     PAGE_NOT_PRESENT = "page not present"

@@ -7,7 +7,8 @@ from typing import Any
 from rocmfleet.fixes.fix import Fix, Setting, options_of, settings_of
 from rocmfleet.hardware import targets
 from rocmfleet.hardware.gpus import UNKNOWN, Gpu
-from rocmfleet.host.records import Command, State
+from rocmfleet.host.records import Command, LastRun, State
+from rocmfleet.host.store import bookkeeping
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.handmade import modprobe_lines, variables
 from rocmfleet.plan.model.desired import Desired
@@ -25,18 +26,28 @@ def last_command(state: State) -> Command | None:
     return state["history"][-1]["command"] if state["history"] else None
 
 
+def one_back(state: State) -> int | None:
+    """The generation that the present one replaced; None if the host is as it was found."""
+    if state["unfinished"] and last_command(state) == Command.ROLLBACK:
+        return state["current"]  # An interrupted rollback is finished, not repeated.
+    return state["generations"][str(state["current"])]["parent"] if state["current"] else None
+
+
+def last_run_of(state: State) -> LastRun | None:
+    """The latest run that gave the host a generation. For one by 0.1.0, only the generations tell."""
+    if state["last_run"]:
+        return state["last_run"]
+    before = one_back(state)
+    return None if before is None else {**bookkeeping.NO_RUN, "before": before}
+
+
 def earlier_generation(draft: Draft, goal: Rollback) -> int:
     """The number of the generation to go to."""
-    state, generation = draft.snapshot.state, draft.snapshot.generation
-    if goal.to is not None:
-        number = goal.to
-    elif state["unfinished"] and last_command(state) == Command.ROLLBACK:
-        number = state["current"]  # An interrupted rollback is finished, not repeated.
-    elif generation is None:
+    state = draft.snapshot.state
+    number = one_back(state) if goal.to is None else goal.to
+    if number is None:
         draft.refuse("There is nothing to roll back: the host is as it was found.")
         return 0
-    else:
-        number = generation["parent"]
     if number and str(number) not in state["generations"]:
         kept = ", ".join(["0", *sorted(state["generations"], key=int)])
         draft.refuse(f"The host does not have generation {number}; it keeps {kept}.", "Choose one with --to.")

@@ -1,0 +1,160 @@
+"""What a roll-out says of each host."""
+
+from dataclasses import replace
+
+from rocmfleet.fleet.rollout.host_rollout import HostRollout
+from rocmfleet.fleet.rollout.sighting import Sighting
+from rocmfleet.plan.model.results import Check, Finding, HostStatus, Level, Result
+from rocmfleet.report.model import BAD_STATUSES, HostReport, report_of, status_of, troubled
+from rocmfleet.rollout import verdicts
+from rocmfleet.rollout.positions import Standing
+from rocmfleet.rollout.turn import Ending, Turn
+
+LATER = "Run again later, or give --wait."
+NOTHING_RAN = Finding(
+    Level.NOTE,
+    "Nothing ran on the GPU: this is proven by its settings, its driver and its kernel log alone.",
+    "Choose workloads under `checks` to show more.",
+)
+LOST = Finding(
+    Level.ERROR,
+    "A roll-out rebooted this host, and it has not come back. It counts as a failure until it does.",
+    "Look at its console, as docs/recovery.md says. If it is gone for good, take it out of the inventory.",
+)
+# What it means that a host keeps a change that it has not passed with.
+KEPT_BECAUSE = {
+    Ending.OLD_FAULTS: "It fails {checks} without this change too, so it keeps it and proves nothing.",
+    Ending.NO_LONGER_RUNS: "{checks} passed before the change, and cannot run now. Its group waits.",
+    Ending.FLAKY: "It failed {checks} once and then passed. It keeps the change, and its group waits.",
+    Ending.OWN_FILES: "It fails {checks} only with the user's own start-up files, so it keeps the change.",
+}
+
+
+def telling(report: HostReport, status: HostStatus, *findings: Finding) -> HostReport:
+    return replace(report, status=status, findings=tuple(dict.fromkeys((*report.findings, *findings))))
+
+
+def as_seen(name: str, sighting: Sighting, ignored: tuple[str, ...]) -> HostReport:
+    """The report of a host on which no check was run in this run."""
+    plan, view = sighting.plan, sighting.view
+    if sighting.refusal and not view.rejection:
+        return troubled(name, sighting.refusal, plan.snapshot)
+    report = report_of(name, plan, with_driver=True)
+    if view.rejection and plan.blocked != HostStatus.ROLLED_BACK:
+        return telling(
+            report,
+            HostStatus.ROLLED_BACK,
+            Finding(Level.ERROR, f"It went back, as {view.rejection['message']}."),
+        )
+    proof = view.state["proof"]
+    if view.standing != Standing.PROVEN or not proof:
+        return report
+    verdict, warnings = verdicts.judge(report.checks, ignored)
+    notes = [] if proof["ran_programs"] else [NOTHING_RAN]
+    if proof["ignored"]:
+        notes.append(
+            Finding(Level.WARNING, f"It is proven without {', '.join(proof['ignored'])}, which you ignore.")
+        )
+    status = status_of(plan, verdict.checks, strict=False)
+    return telling(replace(report, checks=verdict.checks), status, *warnings, *notes)
+
+
+def left_alone(report: HostReport, why: str) -> HostReport:
+    """The report of a host that was not given its turn."""
+    if report.status in BAD_STATUSES and report.checks:
+        hint = "`rocmfleet rollback` undoes the run that gave it the change."
+        return telling(report, report.status, Finding(Level.NOTE, f"Left as it is: {why}.", hint))
+    status = HostStatus.DEFERRED if report.status == HostStatus.OK else report.status
+    return telling(report, status, Finding(Level.NOTE, f"Left untouched: {why}."))
+
+
+def deferred(report: HostReport, why: str, hint: str = LATER) -> HostReport:
+    status = report.status if report.status in BAD_STATUSES else HostStatus.DEFERRED
+    return telling(report, status, Finding(Level.NOTE, f"Deferred: {why}.", hint))
+
+
+def lost(report: HostReport) -> HostReport:
+    return replace(report, status=HostStatus.FAILED, findings=(LOST,))
+
+
+def as_verified(host: HostRollout) -> HostReport:
+    name, plan = host.session.name, host.sighting.plan
+    if not host.verified:
+        return as_seen(name, host.sighting, host.schedule.rules.ignored)
+    return report_of(name, replace(plan, checks=()), host.verified)
+
+
+def gone_back(host: HostRollout, turn: Turn) -> HostReport:
+    report, view = as_verified(host), host.sighting.view
+    if view.needs_reboot:
+        obstacles = view.obstacles
+        why = obstacles.temporary or obstacles.permanent
+        there = "which needs a reboot" + (f": {why}" if why else "")
+    elif not host.examined:
+        return telling(report, HostStatus.ROLLED_BACK)
+    elif failing := sorted({check.fault for check in host.examined.having(Result.FAILED)}):
+        there = f"which still fails {', '.join(failing)}"
+    else:
+        there = "which passes its checks" if host.examined.is_clean else "where not every check could run"
+    message = f"Rolled back to generation {view.state['current']}, {there}."
+    hint = "Correct the profile, then run again." + way_on(turn.failures)
+    # That the host now refuses the profile is no news to the run that took it back.
+    findings = [
+        one for one in report.findings if host.changes is None or one not in host.sighting.plan.findings
+    ]
+    report = replace(report, findings=tuple(findings), reboot=view.needs_reboot)
+    return telling(report, HostStatus.ROLLED_BACK, Finding(Level.ERROR, message, hint))
+
+
+def way_on(checks: list[Check]) -> str:
+    options = " ".join(f"--ignore-check '{name}'" for name in sorted({check.name for check in checks}))
+    return f" To go on regardless, give {options}." if checks else ""
+
+
+def kept(report: HostReport, turn: Turn, ending: Ending) -> HostReport:
+    """The report of a host that keeps settings which it has not passed with."""
+    in_the_way = turn.failures or [check for check in report.checks if check.result in verdicts.NOT_PASSED]
+    names = ", ".join(sorted({check.name for check in in_the_way}))
+    message = KEPT_BECAUSE.get(ending, "It is not proven, as it has not passed {checks}.").format(
+        checks=names
+    )
+    status = report.status
+    if ending in (Ending.FLAKY, Ending.OWN_FILES) or status == HostStatus.OK:
+        status = HostStatus.UNVERIFIED
+    return telling(
+        report, status, Finding(Level.WARNING, message, "Mend that, then run again." + way_on(in_the_way))
+    )
+
+
+def by_ending(host: HostRollout, turn: Turn, ending: Ending) -> HostReport:
+    report, view = as_verified(host), host.sighting.view
+    match ending:
+        case Ending.WENT_BACK:
+            return gone_back(host, turn)
+        case Ending.STUCK:
+            told = Finding(Level.ERROR, "It failed with the change, and has not gone back.", "Run again.")
+            return telling(report, HostStatus.FAILED, told)
+        case Ending.BUSY:
+            why = view.busy_with or view.obstacles.gpu_holders or "the GPU is in use"
+            if host.verified and not view.obstacles.rival:
+                report = replace(report, status=HostStatus.DEFERRED)
+            return deferred(report, turn.error.message.rstrip(".") if turn.error else why)
+        case Ending.NEEDS_A_PERSON:
+            why = f"it needs a reboot, and {view.obstacles.permanent}"
+            return deferred(report, why, "Reboot it by hand, then run again.")
+        case Ending.PROVEN:
+            proof = view.state["proof"]
+            return report if proof and proof["ran_programs"] else telling(report, report.status, NOTHING_RAN)
+        case Ending.AS_FOUND | Ending.NOT_ADMITTED:
+            return report
+    return kept(report, turn, ending)
+
+
+def after_turn(host: HostRollout, turn: Turn, ending: Ending) -> HostReport:
+    report = by_ending(host, turn, ending)
+    troubles = list(host.troubles)
+    if turn.error and ending != Ending.BUSY:
+        troubles.insert(0, Finding(Level.ERROR, turn.error.message, turn.error.hint))
+    is_marred = report.status == HostStatus.OK and any(one.level == Level.ERROR for one in troubles)
+    findings = tuple(dict.fromkeys((*troubles, *report.findings)))
+    return replace(report, status=HostStatus.REFUSED if is_marred else report.status, findings=findings)

@@ -1,0 +1,94 @@
+"""Looking at one host for a roll-out."""
+
+from dataclasses import dataclass, replace
+
+from rocmfleet.fleet.rollout import reboot
+from rocmfleet.fleet.session import Session
+from rocmfleet.host.checks import kernel_log as host_log
+from rocmfleet.host.errors import RefusedError
+from rocmfleet.host.records import RejectionCause
+from rocmfleet.host.system import occupancy
+from rocmfleet.plan.model.goals import Apply, Rollback
+from rocmfleet.plan.model.results import HostStatus
+from rocmfleet.plan.planner import Plan
+from rocmfleet.rollout.schedule import Schedule
+from rocmfleet.rollout.targets import target_of
+from rocmfleet.rollout.verdicts import is_ignored, judge
+from rocmfleet.rollout.views import Obstacles, View, rejection_of
+from rocmfleet.verify import installation, kernel_log, workloads
+
+
+@dataclass(frozen=True)
+class Sighting:
+    view: View
+    plan: Plan
+    """For the host's profile."""
+    acting: Plan
+    """What its turn carries out. For a host that has gone back, that is the rest of the way there."""
+    refusal: RefusedError | None = None
+    """Why the reboot that it needs would not bring the GPU up."""
+
+
+def obstacles_on(session: Session, goal: Apply, acting: Plan, ignored: tuple[str, ...]) -> Obstacles:
+    blockers = session.connection.call(occupancy.reboot_blockers)
+    holders = session.connection.call(occupancy.gpu_users)
+    lines = session.connection.call(host_log.lines)
+    would_run = [
+        name for name in workloads.names(acting, goal.profile.checks) if not is_ignored(name, ignored)
+    ]
+    permanent = temporary = ""
+    state = acting.snapshot.state
+    if acting.blocked == HostStatus.DEFERRED:
+        temporary = f"the GPU is in use by {', '.join(holders) or 'a job'}"
+    elif state["trial"] and state["trial"]["boot"] != acting.snapshot.boot_id and not state["trial"]["why"]:
+        temporary = "its trial boot is not over"
+    elif acting.reboot:
+        lasting = [blocker["message"] for blocker in blockers if blocker["is_permanent"]]
+        permanent = reboot.manual_reason(acting, goal.profile) or "; ".join(lasting)
+        temporary = "" if permanent else "; ".join(blocker["message"] for blocker in blockers)
+    return Obstacles(
+        temporary=temporary,
+        permanent=permanent,
+        gpu_holders=f"the GPU is in use by {', '.join(holders)}" if holders and would_run else "",
+        is_in_use=any(not blocker["is_permanent"] for blocker in blockers),
+        is_ailing=bool(kernel_log.faults_among(kernel_log.events(lines or [])))
+        or not reboot.gpus_up(acting.snapshot),
+    )
+
+
+def sight(session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool) -> Sighting:
+    """Plan for a host, and ask it more only if it needs a turn."""
+    plan = session.plan(goal)
+    state, gpus_up = plan.snapshot.state, reboot.gpus_up(plan.snapshot)
+    target, ignored = target_of(plan, goal.profile), schedule.rules.ignored
+    rejection = None if goal.retry else rejection_of(state, target, gpus_up=gpus_up)
+    if rejection and may_retry and schedule.may_retry(rejection):
+        return sight(session, replace(goal, retry=True), schedule, may_retry=False)
+    acting = plan
+    if rejection and rejection["cause"] != RejectionCause.ROLLBACK and (plan.reboot or state["unfinished"]):
+        acting = session.plan(Rollback(state["current"], catalogue=goal.catalogue))
+    generation, proof = plan.snapshot.generation, state["proof"]
+    own_checks, _ = judge([*plan.checks, installation.driver(plan)], ignored)
+    view = View(
+        target,
+        state,
+        plan.snapshot.boot_id,
+        ignoring=frozenset(name for name in (proof["ignored"] if proof else ()) if is_ignored(name, ignored)),
+        rejection=rejection,
+        is_refused=plan.blocked == HostStatus.REFUSED and not rejection,
+        has_settings=(generation["desired"] if generation else {}) == plan.desired.data,
+        has_changes=bool(state["unfinished"])
+        if rejection
+        else bool(plan.changes) or plan.blocked == HostStatus.DEFERRED,
+        needs_reboot=acting.reboot,
+        gpus_up=gpus_up,
+        is_sound=own_checks.is_clean and (not generation or generation["key"] == plan.key),
+    )
+    refusal, obstacles = None, Obstacles()
+    if holder := session.rival(plan.snapshot):
+        obstacles = Obstacles(rival=f"a roll-out by {holder['who']} holds it")
+    elif view.needs_turn:
+        obstacles = obstacles_on(session, goal, acting, ignored)
+        if acting.reboot and not acting.blocked and (refusal := reboot.refusal(session, acting)):
+            obstacles = replace(obstacles, unfit_to_boot=True, temporary="", permanent="")
+    return Sighting(replace(view, obstacles=obstacles), plan, acting, refusal)

@@ -1,0 +1,122 @@
+"""Whether one more host may get a change, given where all the others stand."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from rocmfleet.rollout.positions import FAILURES, PASSES, Position, Settings, Standing, names_of
+from rocmfleet.rollout.verdicts import is_ignored
+
+# These go before the rest of their group, but do not wait for each other.
+FIRST_IN_LINE = (Standing.RETRYING, Standing.STAGED)
+UNPROVEN = (*FIRST_IN_LINE, Standing.OPEN, Standing.SUSPECT)
+# Each is the end of a sentence about the host that holds its group.
+HOLDS_BECAUSE = {
+    Standing.RETRYING: "has failed with these settings before, so it tries them first",
+    Standing.STAGED: "has the change and is not proven yet",
+    Standing.OPEN: "has the change and is not proven yet",
+    Standing.SUSPECT: "has the change, and a check that it passed before is in doubt",
+    Standing.FAILED: "failed with the change",
+    Standing.BROKEN: "failed with the change",
+    Standing.LOST: "has not come back from its reboot",
+    Standing.UNDONE: "was rolled back from the change",
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the administrator has asked of this run."""
+
+    profiles: Mapping[str, str]
+    """The digest of the profile of each host in the run."""
+    sizes: tuple[int, ...]
+    budget: int
+    ignored: tuple[str, ...] = ()
+    retry: bool = False
+
+
+@dataclass(frozen=True)
+class Tried:
+    """The settings that have passed somewhere in the fleet, on whatever hardware."""
+
+    settings: Settings = frozenset()
+    names: frozenset[str] = frozenset()
+    """Those that this run has proven, whatever value another host gives them."""
+
+    def untried_of(self, position: Position) -> set[str]:
+        return names_of(position.brings - self.settings) - self.names
+
+
+class Gate:
+    """The rules for one moment of a run. Proof is positive: only a host that has passed opens the way."""
+
+    def __init__(
+        self, rules: Rules, positions: Mapping[str, Position], seen: Collection[str], tried: Tried
+    ) -> None:
+        self.rules, self.tried = rules, tried
+        self.failures = {name: one for name, one in positions.items() if one.standing in FAILURES}
+        self.unproven = {name: one for name, one in positions.items() if one.standing in UNPROVEN}
+        self.holders: dict[str, dict[str, Standing]] = defaultdict(dict)
+        self.passed: dict[str, set[frozenset[str]]] = defaultdict(set)
+        for name, position in positions.items():
+            if position.standing in HOLDS_BECAUSE:
+                self.holders[position.group][name] = position.standing
+        for name, position in positions.items():
+            has_passed = position.standing in PASSES and all(
+                is_ignored(one, rules.ignored) for one in position.ignored
+            )
+            # A pass that is only remembered may be older than a rollback of its group.
+            if has_passed and (name in seen or Standing.UNDONE not in self.holders[position.group].values()):
+                self.passed[position.group].add(position.checks)
+
+    def is_cleared(self, position: Position) -> bool:
+        """Whether a host of its group has passed with the change, by checks that include its own."""
+        return any(checks >= position.checks for checks in self.passed[position.group])
+
+    def has_gone_back(self, position: Position) -> bool:
+        return Standing.FAILED in self.holders[position.group].values()
+
+    def bearing_on(self, name: str, position: Position, others: Mapping[str, Position]) -> list[str]:
+        """Those of `others` that count for this host. What is remembered may be about an older change."""
+        return [
+            other
+            for other, theirs in others.items()
+            if other != name
+            and (self.rules.profiles.get(other) == theirs.profile or theirs.concerns(position))
+        ]
+
+    def holder_of(self, name: str, position: Position) -> str:
+        """Why its group holds this host back; empty if it does not."""
+        is_cleared = self.is_cleared(position)
+        for other, standing in self.holders[position.group].items():
+            is_peer = standing in FIRST_IN_LINE and position.standing != Standing.WAITING
+            if other != name and not is_peer and (standing == Standing.SUSPECT or not is_cleared):
+                return f"{other} {HOLDS_BECAUSE[standing]}"
+        return ""
+
+    def trying_the_same(self, name: str, position: Position) -> list[str]:
+        """The hosts of any group that have, unproven, a setting that is new to the fleet and to this host."""
+        untried = self.tried.untried_of(position)
+        return [
+            other
+            for other in self.bearing_on(name, position, self.unproven if untried else {})
+            if untried & self.tried.untried_of(self.unproven[other])
+            and (position.standing == Standing.WAITING or self.unproven[other].standing not in FIRST_IN_LINE)
+        ]
+
+    def obstacle(self, name: str, position: Position) -> str:
+        """Why the host may not be exposed to its change now; empty if it may."""
+        if holder := self.holder_of(name, position):
+            return holder
+        failures = self.bearing_on(name, position, self.failures)
+        if len(failures) > self.rules.budget:
+            return f"the failure budget was spent by {listed(failures)}"
+        trying = [] if self.is_cleared(position) else self.trying_the_same(name, position)
+        if len(failures) + len(trying) > self.rules.budget:
+            return f"{listed(trying)} got the same settings first, and no host is proven with them yet"
+        return ""
+
+
+def listed(names: Iterable[str]) -> str:
+    first, *others = names
+    return f"{first} and {len(others)} more" if len(others) > 2 else ", ".join([first, *others])

@@ -1,0 +1,58 @@
+"""What a plan asks of a host, reduced to what a roll-out compares between hosts and between runs."""
+
+from dataclasses import asdict, dataclass
+
+from rocmfleet.plan.model.results import Level
+from rocmfleet.plan.planner import Plan
+from rocmfleet.plan.policy import devices
+from rocmfleet.profile.model import Profile, digest
+from rocmfleet.rollout.positions import Settings, settings_of
+
+# These say whom and what the settings are for on one host, and do not set a group apart.
+PER_HOST = ("adopt", "users", "pythons")
+
+
+@dataclass(frozen=True)
+class Target:
+    profile: str
+    """The profile's digest."""
+    key: str
+    """The plan's key, which is what a host rejects."""
+    group: str
+    subject: str
+    """What a proof has to name: these very GPUs, these settings and these checks."""
+    settings: Settings
+    checks: frozenset[str]
+    has_own_user: bool = False
+    """The checks run in the login of a user who has start-up files."""
+
+
+def group_of(plan: Plan, left_out: list[str]) -> str:
+    gpus, desired = plan.snapshot.gpus, plan.desired
+    effective = {key: value for key, value in desired.data.items() if key not in PER_HOST}
+    masks = (devices.MASK, devices.HIP_MASK)
+    if any(name in desired.env for name in masks):
+        # A mask names a card by its serial number. What takes effect is which kinds of card it shows.
+        shown = sorted(gpu.gfx for gpu in devices.visible(gpus, desired.env))
+        effective["env"] = {name: shown if name in masks else value for name, value in desired.env.items()}
+    return digest([sorted(gpu.gfx for gpu in gpus), sorted(settings_of(effective)), left_out])[:16]
+
+
+def target_of(plan: Plan, profile: Profile) -> Target:
+    snapshot, chosen = plan.snapshot, profile.checks
+    left_out = (
+        [] if plan.blocked else sorted(one.message for one in plan.findings if one.level == Level.ERROR)
+    )
+    cards = [(gpu.gfx, gpu.pci, gpu.device, gpu.uuid, gpu.node) for gpu in snapshot.gpus]
+    checks = {*chosen.workloads, *(digest(text)[:8] for text in chosen.commands.values())}
+    if plan.desired.pythons:
+        checks.add("pythons")
+    return Target(
+        profile=profile.digest,
+        key=plan.key,
+        group=group_of(plan, left_out),
+        subject=digest([cards, snapshot.rocm_version, plan.desired.data, left_out, asdict(chosen)])[:24],
+        settings=settings_of(plan.desired.data),
+        checks=frozenset(checks),
+        has_own_user=bool(chosen.user),
+    )

@@ -1,0 +1,135 @@
+"""What one look at a host shows, and where the host stands by that."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from rocmfleet.host.records import Baseline, Rejection, RejectionCause, State
+from rocmfleet.host.store import generations
+from rocmfleet.rollout.positions import PASSES, Position, Standing, difference, settings_of
+from rocmfleet.rollout.targets import Target
+
+
+@dataclass(frozen=True)
+class Obstacles:
+    """What stands in the way on a host at this moment. Each text is the end of a sentence."""
+
+    rival: str = ""
+    """Another run holds it."""
+    temporary: str = ""
+    """Why it cannot have its change, or the reboot for it, now."""
+    permanent: str = ""
+    """Why a person has to reboot it."""
+    unfit_to_boot: bool = False
+    gpu_holders: str = ""
+    """Why its workloads cannot run now."""
+    is_in_use: bool = False
+    is_ailing: bool = False
+    """Its driver is down, or its kernel log has a fault."""
+
+
+@dataclass(frozen=True)
+class View:
+    """For a host that has gone back, `has_changes` and `needs_reboot` are about the way back."""
+
+    target: Target
+    state: State
+    boot_id: str
+    ignoring: frozenset[str] = frozenset()
+    """Those of the checks that the host's proof lacks which this run ignores too."""
+    rejection: Rejection | None = None
+    is_refused: bool = False
+    has_settings: bool = False
+    """Its present generation is the target, even if the change to it was cut off."""
+    has_changes: bool = False
+    needs_reboot: bool = False
+    gpus_up: bool = True
+    is_sound: bool = True
+    """Every check that the probe alone can make has passed."""
+    obstacles: Obstacles = Obstacles()
+
+    @property
+    def can_go_back(self) -> bool:
+        return not generations.is_proven(self.state)
+
+    @property
+    def baseline(self) -> Baseline | None:
+        """What a roll-out noted, if it has given the host this profile and not come to a verdict."""
+        noted = self.state["baseline"]
+        if noted and noted["profile"] == self.target.profile and self.can_go_back and self.has_begun:
+            return noted
+        return None
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the host has the change. Without its GPU, a profile may come to other settings."""
+        return self.has_settings or self.is_refused or not self.gpus_up
+
+    @property
+    def has_passed(self) -> bool:
+        proof = self.state["proof"]
+        if not proof or not self.has_settings or proof["subject"] != self.target.subject:
+            return False
+        return self.ignoring.issuperset(proof["ignored"])
+
+    @property
+    def is_stranded(self) -> bool:
+        """Our change is in effect, and the host no longer fits its profile, as when its GPU is gone."""
+        return bool(self.baseline) and (self.is_refused or not self.has_settings)
+
+    @cached_property
+    def standing(self) -> Standing:
+        if self.rejection:
+            return Standing.UNDONE if self.rejection["cause"] == RejectionCause.ROLLBACK else Standing.FAILED
+        if self.is_stranded:
+            return Standing.OPEN
+        if self.is_refused:
+            return Standing.REFUSED
+        if not self.has_settings:
+            has_failed = any(one.get("group") == self.target.group for one in self.state["rejected"].values())
+            return Standing.RETRYING if has_failed else Standing.WAITING
+        if self.has_passed:
+            proof = self.state["proof"]
+            is_current = proof and proof["boot"] == self.boot_id and self.is_sound
+            return Standing.PROVEN if is_current and not self.needs_change else Standing.PASSED
+        return Standing.STAGED if self.state["unfinished"] or self.needs_reboot else Standing.OPEN
+
+    @property
+    def needs_change(self) -> bool:
+        """Whether its turn would expose it to something, rather than only check it."""
+        if self.rejection or self.is_stranded:
+            return False
+        return self.has_changes or (self.needs_reboot and not self.obstacles.permanent)
+
+    @property
+    def needs_turn(self) -> bool:
+        if self.standing == Standing.FAILED:
+            return self.has_changes or self.needs_reboot
+        return self.standing not in (Standing.PROVEN, Standing.UNDONE, Standing.REFUSED)
+
+    @property
+    def busy_with(self) -> str:
+        """Why a turn now would get the host no further."""
+        obstacles = self.obstacles
+        return obstacles.rival or obstacles.temporary or ("" if self.needs_change else obstacles.gpu_holders)
+
+    @cached_property
+    def position(self) -> Position:
+        target, proof = self.target, self.state["proof"]
+        if self.standing in PASSES and proof:
+            return Position(
+                self.standing, target.group, target.profile, target.checks, frozenset(proof["ignored"])
+            )
+        good = self.state["generations"].get(str(generations.last_proven(self.state)))
+        brings = difference(settings_of(good["desired"] if good else {}), target.settings)
+        # With its GPU down, a host would seem to be of another group than the one that it was tried for.
+        group = self.rejection.get("group") if self.rejection and not self.gpus_up else None
+        if self.baseline and not self.gpus_up:
+            group = self.baseline["group"]
+        return Position(self.standing, group or target.group, target.profile, target.checks, brings=brings)
+
+
+def rejection_of(state: State, target: Target, *, gpus_up: bool) -> Rejection | None:
+    """Why the host went back from this target, if it did."""
+    if target.key in state["rejected"] or gpus_up:
+        return state["rejected"].get(target.key)
+    return next((one for one in state["rejected"].values() if one.get("profile") == target.profile), None)
