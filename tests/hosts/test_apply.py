@@ -205,6 +205,7 @@ def test_an_image_that_lacks_our_file_is_not_installed(fleet, host):
 
 
 def test_generations(fleet, host):
+    assert "nothing to roll back" in fleet.run("rollback", "-y", status=1).out
     for value in "abc":
         fleet.profile(f"env: {{STAGE: {value}}}")
         fleet.apply()
@@ -228,8 +229,8 @@ def test_generations(fleet, host):
         "rollback",
     ]
     assert all("@" in entry["who"] for entry in history)
-    fleet.run("rollback", "-y")
-    assert "nothing to roll back" in fleet.run("rollback", "-y", status=1).out
+    assert "undone already" in fleet.run("rollback", "-y").err
+    assert fleet.ssh(host, "echo $STAGE") == "a\n"
 
 
 def test_it_asks_first_and_shows_a_shared_diff_once(lab, fleet):

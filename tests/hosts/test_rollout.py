@@ -24,8 +24,10 @@ def logged_in(lab, host):
     command = ["ssh", "-tt", "-F", lab.ssh_config, "-l", "student1", host.name, "echo in; exec cat"]
     with subprocess.Popen(command, stdin=-1, stdout=-1) as session:
         session.stdout.readline()
-        yield
-        session.kill()
+        try:
+            yield
+        finally:
+            session.kill()
 
 
 def touched(host):
@@ -45,23 +47,18 @@ def test_forty_hosts_with_a_profile_that_fails_on_one_gpu_type(lab, fleet):
 
     with logged_in(lab, busy):
         dry = json.loads(fleet.json("rollout", "--dry", status=1).out)["waves"]
-        assert dry[0]["hosts"] == dict.fromkeys(["ws003", "ws004", "ws005", "ws006"], "apply, reboot, verify")
-        assert [len(wave["hosts"]) for wave in dry] == [4, 1, 10, 23]
+        assert dry[0]["hosts"] == {"ws003": "apply, reboot, verify"}
+        assert [len(wave["hosts"]) for wave in dry] == [1, 2, 1, 1, 10, 23]
         assert dry[-1]["hosts"]["ws002"] == "deferred: student1 is logged in"
 
         first = fleet.json("rollout", "-y", status=1)
         assert first.states["ws003"] == "rolled-back"
         assert "which passes its checks" in first.out
         assert (fingerprint(rdna1[0]), rdna1[0].run(NORETRY)) == (found, "-1\n")
-        assert [host.name for host in hosts if host not in off and touched(host)] == [
-            "ws003",
-            "ws004",
-            "ws005",
-            "ws006",
-        ]
+        assert [host.name for host in hosts if host not in off and touched(host)] == ["ws003"]
 
         fleet.run("rollout", "-y", status=1)
-        assert sum(touched(host) for host in hosts if host not in off) == 4
+        assert sum(touched(host) for host in hosts if host not in off) == 1
 
         fleet.enlist(hosts, ["mended" if host in rdna1 else "lab" for host in hosts])
         fleet.profile("fixes: [no-svm]", name="mended", gpu="rdna1")
@@ -86,7 +83,7 @@ def test_a_fault_that_the_host_already_had_is_not_ours(lab, fleet):
     result = fleet.json("rollout", "-y", status=1)
 
     assert result.states == {"ws001": "failed", "ws002": "ok"}
-    assert "had these faults before" in result.out
+    assert "without this change too" in result.out
     assert sick.run(NORETRY) == healthy.run(NORETRY) == "0\n"
 
 
@@ -219,7 +216,7 @@ def test_a_job_that_starts_during_the_change_stops_the_reboot(fleet, host):
     fleet.profile(OPTION)
     boot = host.run(BOOT_ID)
 
-    assert "Not rebooted: the GPU is in use by sleep" in fleet.json("rollout", "-y", status=3).out
+    assert "Deferred: the GPU is in use by sleep" in fleet.json("rollout", "-y", status=3).out
     assert host.run(BOOT_ID) == boot
 
 

@@ -59,6 +59,9 @@ class Built(Artifacts):
     def build(self, recipe, platform):
         return Build("a" * 64, "6.1.2")
 
+    def has_commit(self, commit):
+        return True
+
 
 @cache
 def fixes():
@@ -95,6 +98,8 @@ def pci(device, kind="0x030000", driver=""):
 
 
 def stored(**parts):
+    for generation in parts.get("generations", {}).values():
+        generation.update(last_proven=0, commit="")
     return json.dumps(state.empty() | parts)
 
 

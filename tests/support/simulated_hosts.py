@@ -63,7 +63,7 @@ class Workstation:
     """`login` or `job`, if somebody is using it."""
     is_manual: bool = False
     old_trouble: str = ""
-    """`fails` or `cannot run`, of a check that did so before any change."""
+    """What it did before any change: a check `fails` or `cannot run`, or it has a `fault at boot`."""
     flakiness: float = 0
     card: int = 0
     has_drifted: bool = False
@@ -72,6 +72,8 @@ class Workstation:
     log: list = field(default_factory=list)
     state: dict = field(default_factory=state.empty)
     lease: object = None
+    has_had: set = field(default_factory=set)
+    """Each value of a setting that has ever been in effect here."""
 
     def harm_of(self, value):
         harm, hardware = self.harms.get(value, ("", None))
@@ -83,7 +85,9 @@ class Workstation:
 
     @property
     def desired(self):
-        return self.state["generations"][str(self.state["current"])]["desired"] if self.state["current"] else {}
+        return (
+            self.state["generations"][str(self.state["current"])]["desired"] if self.state["current"] else {}
+        )
 
     @property
     def variable(self):
@@ -106,7 +110,10 @@ class Workstation:
         self.boot_id = str(next(boot_ids))
         if not self.state["unfinished"]:  # The image is rebuilt last.
             self.live_option = self.option
+            self.has_had.add(self.option)
         self.is_hung = self.harm_of(self.live_option) == "hang"
+        if self.old_trouble == "fault at boot":
+            self.log.append("[ 2.0] amdgpu: ring sdma0 timeout")
         if self.harm_of(self.live_option) == "fault at boot":
             self.log.append("[ 3.0] amdgpu: ring gfx timeout")
 
@@ -133,17 +140,18 @@ class Workstation:
         bookkeeping.note_change(self.state, intent, lambda: kernel_log.end_of(self.log, self.boot_id))
         generations.prune(self.state, None)
         self.state["unfinished"] = ["a file"]
+        self.has_had.add(self.variable)
 
     def end_change(self):
         self.state["unfinished"], self.has_drifted = [], False
 
     def command_check(self, chance):
-        name, trouble = "command " + self.profile.command, self.old_trouble or self.harm_of(self.variable)
+        name, troubles = "command " + self.profile.command, {self.old_trouble, self.harm_of(self.variable)}
         if self.work == "job":
             return Check(name, Result.NOT_CHECKED, cause=Cause.BUSY, is_workload=True)
-        if trouble == "cannot run":
+        if "cannot run" in troubles:
             return Check(name, Result.NOT_CHECKED, is_workload=True)
-        if trouble in ("fails", "step fails") or chance.random() < self.flakiness:
+        if troubles & {"fails", "step fails"} or chance.random() < self.flakiness:
             return Check(name, Result.FAILED, cause=Cause.OTHER, is_workload=True)
         return Check(name, Result.PASSED, is_workload=True)
 

@@ -33,6 +33,7 @@ class Referee:
         self.proven = defaultdict(lambda: {0})
         self.exposed = defaultdict(set)
         """The hosts that the runs of one control machine have given a group's change."""
+        self.givers = defaultdict(set)
         self.lost = defaultdict(set)
         self.last_changed = {}
         """For each host, the last run that gave it a generation, and the one that it had before."""
@@ -40,7 +41,8 @@ class Referee:
 
     def saw_checks(self, host, checks, ignored):
         results = {check.result for check in checks if not verdicts.is_ignored(check.name, ignored)}
-        if not results & {Result.FAILED, Result.AWAITING_REBOOT}:
+        telling = {check.result for check in checks if check.name != "kernel log" or host.option}
+        if not results & telling & {Result.FAILED, Result.AWAITING_REBOOT}:
             self.sound[host.name].add(host.state["current"])
         if results == {Result.PASSED} and host.desired == host.profile.desired:
             self.passed_groups.add(host.target.group)
@@ -50,11 +52,15 @@ class Referee:
         if view.standing == Standing.PROVEN:
             assert (host.name, host.boot_id, host.card, host.profile) in self.passes, "5: a proof of nothing"
 
-    def exposing(self, run, host):
-        group = host.target.group
-        earlier = self.exposed[id(run.memory), group]
-        assert group in self.passed_groups or earlier <= {host.name}, f"1: {host.name} after {earlier}"
-        earlier.add(host.name)
+    def exposing(self, run, host, value):
+        """A run is about to give a host a value of a setting. It counts if the host has never had that."""
+        group, source = host.target.group, id(run.memory)
+        earlier, givers = self.exposed[source, group], self.givers[host.name, group]
+        if value and value not in host.has_had:
+            is_free = group in self.passed_groups or run.schedule.rules.retry or givers - {source}
+            assert is_free or earlier <= {host.name}, f"1: {host.name} after {earlier}"
+            earlier.add(host.name)
+        givers.add(source)
 
     def changing(self, run, host):
         last = self.last_changed.get(host.name)
@@ -91,7 +97,11 @@ class Run:
     def holds_against(self, host):
         """Whether another run's lease keeps this one out. A dead run's lasts a while on another machine."""
         other = host.lease
-        return other and other is not self and (other.is_alive or (other.memory is not self.memory and self.world.leases_linger))
+        return (
+            other
+            and other is not self
+            and (other.is_alive or (other.memory is not self.memory and self.world.leases_linger))
+        )
 
     def view(self, host, *, may_retry, retry=False):
         rejection = None if retry else rejection_of(host.state, host.target, gpus_up=host.gpus_up)
@@ -112,7 +122,9 @@ class Run:
             host.target,
             generations.copy_for_editing(host.state),
             host.boot_id,
-            frozenset(name for name in (proof["ignored"] if proof else ()) if verdicts.is_ignored(name, ignored)),
+            frozenset(
+                name for name in (proof["ignored"] if proof else ()) if verdicts.is_ignored(name, ignored)
+            ),
             rejection,
             has_settings=has_settings,
             has_changes=unfinished or (not rejection and (host.has_drifted or not has_settings)),
@@ -208,12 +220,12 @@ class Visit:
             self.require_connection()
         self.may_retry = self.retry = False
         if host.desired != host.profile.desired:
-            self.referee.exposing(self.run, host)
+            self.referee.exposing(self.run, host, host.profile.variable)
             self.referee.changing(self.run.stamp, host)
         elif not host.state["unfinished"]:
             if not host.has_drifted:
                 return self.reply()
-            self.is_mending = host.option == host.live_option
+            self.is_mending = host.option == host.live_option and not step.baseline and not self.has_rebooted
         host.begin_change(host.profile, self.run.stamp)
         yield
         self.require_connection()
@@ -229,7 +241,7 @@ class Visit:
         if host.work:
             raise DeferredError("Somebody came at the last moment.")
         if host.desired == host.profile.desired:
-            self.referee.exposing(self.run, host)
+            self.referee.exposing(self.run, host, host.option)
         host.is_on = False
         lost.add(host.name)
         self.run.world.booting.append(host)
@@ -244,7 +256,9 @@ class Visit:
     def go_back(self, step):
         host = self.host
         self.referee.going_back(host, step.to, is_mending=self.is_mending)
-        host.begin_change(step.to, self.run.stamp, step.rejection if step.to < host.state["current"] else None)
+        host.begin_change(
+            step.to, self.run.stamp, step.rejection if step.to < host.state["current"] else None
+        )
         self.referee.went_back(host)
         yield
         self.require_connection()
@@ -268,7 +282,9 @@ class Visit:
             case turn.Look():
                 return self.reply()
             case turn.Examine():
-                return self.check(is_in_effect=host.option == host.live_option and not host.state["unfinished"])
+                return self.check(
+                    is_in_effect=host.option == host.live_option and not host.state["unfinished"]
+                )
             case turn.Verify():
                 return self.check()
             case turn.Record():
@@ -305,6 +321,7 @@ class World:
         for host in hosts:
             if host.is_up:
                 self.referee.changing(stamp, host)
+                self.referee.givers[host.name, host.target.group].add("apply")
                 host.begin_change(host.profile, stamp)
                 host.end_change()
 

@@ -55,7 +55,7 @@ class Story:
         for host in self.some():
             host.log.append("[ 9.0] amdgpu: ring sdma0 timeout")
         for host in self.some() if chance.random() < 0.4 else ():
-            host.old_trouble = chance.choice(["fails", "cannot run"])
+            host.old_trouble = chance.choice(["fails", "cannot run", "fault at boot"])
         for host in self.some() if chance.random() < 0.4 else ():
             host.flakiness = 0.1
         for host in self.some() if chance.random() < 0.3 else ():
@@ -116,7 +116,12 @@ class Story:
 
     def harmed_by(self, memory):
         exposed = self.world.referee.exposed
-        return {name for (owner, group), names in exposed.items() if owner == id(memory) and " 2 " in group for name in names}
+        return {
+            name
+            for (owner, group), names in exposed.items()
+            if owner == id(memory) and " 2 " in group
+            for name in names
+        }
 
     def calm_night(self, night, **options):
         """Each host is free on every other night at least, and somebody reboots those that wait for it."""
@@ -133,7 +138,9 @@ class Story:
 
     def is_everywhere(self):
         return all(
-            host.desired == host.profile.desired and host.live_option == host.option and not host.state["unfinished"]
+            host.desired == host.profile.desired
+            and host.live_option == host.option
+            and not host.state["unfinished"]
             for host in self.hosts
             if host.name not in self.never_on
         )
@@ -149,7 +156,7 @@ class Story:
                 options["retry"] = True
             holding = (name for name, view in views.items() if view.standing == Standing.OPEN)
             if any(self.world.hosts[name].old_trouble for name in holding):
-                options["ignored"] = ("smoke",)
+                options["ignored"] = ("smoke", "kernel log")
         raise AssertionError("a good change did not reach every host")
 
     def roll_back(self):

@@ -30,7 +30,6 @@ def test_format_1_opens_whole():
         "serial",
         "current",
         "latest",
-        "generations",
         "packages",
         "wheels",
         "made",
@@ -40,7 +39,8 @@ def test_format_1_opens_whole():
         assert after[key] == before[key]
     assert [entry["what"] for entry in after["history"]] == [entry["what"] for entry in before["history"]]
     assert [f"{entry['user']}:{entry['group']}" for entry in after["joined"]] == before["joined"]
-    assert after["proven"] == before["rollout"]["key"]
+    for number, kept in before["generations"].items():
+        assert after["generations"][number] == kept | {"last_proven": int(number), "commit": ""}
     for kept in after["generations"].values():
         assert Desired.from_data(kept["desired"]).data == kept["desired"]
 

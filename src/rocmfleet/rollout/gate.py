@@ -12,7 +12,7 @@ FIRST_IN_LINE = (Standing.RETRYING, Standing.STAGED)
 UNPROVEN = (*FIRST_IN_LINE, Standing.OPEN, Standing.SUSPECT)
 # Each is the end of a sentence about the host that holds its group.
 HOLDS_BECAUSE = {
-    Standing.RETRYING: "has failed with these settings before, so it tries them first",
+    Standing.RETRYING: "has had these settings before without passing, so it goes first",
     Standing.STAGED: "has the change and is not proven yet",
     Standing.OPEN: "has the change and is not proven yet",
     Standing.SUSPECT: "has the change, and a check that it passed before is in doubt",
@@ -104,13 +104,19 @@ class Gate:
             and (position.standing == Standing.WAITING or self.unproven[other].standing not in FIRST_IN_LINE)
         ]
 
+    def spent_budget(self, name: str, position: Position) -> str:
+        failures = self.bearing_on(name, position, self.failures)
+        return (
+            f"the failure budget was spent by {listed(failures)}" if len(failures) > self.rules.budget else ""
+        )
+
     def obstacle(self, name: str, position: Position) -> str:
         """Why the host may not be exposed to its change now; empty if it may."""
         if holder := self.holder_of(name, position):
             return holder
+        if spent := self.spent_budget(name, position):
+            return spent
         failures = self.bearing_on(name, position, self.failures)
-        if len(failures) > self.rules.budget:
-            return f"the failure budget was spent by {listed(failures)}"
         trying = [] if self.is_cleared(position) else self.trying_the_same(name, position)
         if len(failures) + len(trying) > self.rules.budget:
             return f"{listed(trying)} got the same settings first, and no host is proven with them yet"

@@ -8,6 +8,8 @@ from rocmfleet.host.records import Label
 from rocmfleet.host.store.bookkeeping import BOOT_PARTS
 from rocmfleet.profile.model import digest
 
+# These say whom and what the settings are for on one host, and do not set a group apart.
+PER_HOST = ("adopt", "users", "pythons")
 Settings = frozenset[str]
 """Each is `name=hash of its value`, or `name=` for one that is taken away."""
 
@@ -16,7 +18,7 @@ class Standing(Label):
     WAITING = "waiting"
     """It does not have the change."""
     RETRYING = "retrying"
-    """It does not have the change, and has failed with the same settings under another profile."""
+    """It does not have the change, and has had the same settings under another profile without passing."""
     STAGED = "staged"
     """It has the change on disk, and needs its turn: to finish it, to reboot, or to go back."""
     OPEN = "open"
@@ -58,7 +60,9 @@ class Position:
     @property
     def suspects(self) -> Settings:
         """What is most likely to blame if the host fails: the boot settings, if any changed."""
-        return frozenset(setting for setting in self.brings if setting.startswith(BOOT_PARTS)) or self.brings
+        of_the_boot = frozenset(setting for setting in self.brings if setting.startswith(BOOT_PARTS))
+        shared = frozenset(setting for setting in self.brings if not setting.startswith(PER_HOST))
+        return of_the_boot or shared or self.brings
 
     def concerns(self, other: "Position") -> bool:
         """Whether the other host is to get what this one got."""

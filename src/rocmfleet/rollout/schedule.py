@@ -104,11 +104,21 @@ class Schedule:
                 positions[name] = replace(self.views[name].position, standing=Standing.OPEN)
         return Gate(self.rules, positions, self.views, self.tried)
 
+    def follows_back(self, name: str, gate: Gate) -> bool:
+        """Whether it fails with a change that another host of its group has already gone back from."""
+        return self.health.get(name) == Health.FAILING and gate.has_gone_back(self.views[name].position)
+
+    def needs_no_canary(self, name: str, gate: Gate) -> bool:
+        view = self.views[name]
+        return view.has_only_drift or gate.is_cleared(view.position) or self.follows_back(name, gate)
+
     def obstacle(self, name: str, gate: Gate) -> str:
         """Why the host may not have its change now; empty if it may."""
         view = self.views[name]
-        if self.health.get(name) == Health.FAILING and gate.has_gone_back(view.position):
-            return ""  # It would only follow the host that went back first.
+        if self.follows_back(name, gate):
+            return ""
+        if view.has_only_drift:
+            return gate.spent_budget(name, view.position)
         if reason := gate.obstacle(name, view.position):
             return reason
         if gate.is_cleared(view.position):
@@ -155,13 +165,8 @@ class Schedule:
             return Wave("Verifying", unchecked, only_looking=True)
         gate = self.gate()
         free = sorted((name for name in pending if not self.obstacle(name, gate)), key=self.rank)
-        following = [
-            name
-            for name in free
-            if gate.is_cleared(self.views[name].position) or gate.has_gone_back(self.views[name].position)
-        ]
-        cleared = set(following)
-        candidates = [name for name in free if name not in cleared]
+        following = [name for name in free if self.needs_no_canary(name, gate)]
+        candidates = [name for name in free if not self.needs_no_canary(name, gate)]
         # A canary that is likely to prove nothing waits until the groups that are cleared have gone.
         if candidates and not (following and any(self.rank(candidates[0])[:-1])):
             return self.canaries(candidates)
@@ -244,7 +249,7 @@ class Schedule:
             elif view and (name in self.busy or name in self.pending):
                 reason = view.busy_with or view.obstacles.gpu_holders
                 if reason and (
-                    view.obstacles.rival or not view.needs_change or not gate.obstacle(name, view.position)
+                    view.obstacles.rival or not view.needs_change or self.obstacle(name, gate) in ("", reason)
                 ):
                     reasons[name] = reason
         return reasons

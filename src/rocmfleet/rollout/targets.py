@@ -6,10 +6,7 @@ from rocmfleet.plan.model.results import Level
 from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.policy import devices
 from rocmfleet.profile.model import Profile, digest
-from rocmfleet.rollout.positions import Settings, settings_of
-
-# These say whom and what the settings are for on one host, and do not set a group apart.
-PER_HOST = ("adopt", "users", "pythons")
+from rocmfleet.rollout.positions import PER_HOST, Settings, settings_of
 
 
 @dataclass(frozen=True)

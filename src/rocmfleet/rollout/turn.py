@@ -10,11 +10,11 @@ from enum import Enum, auto
 
 from rocmfleet.host.errors import HostError
 from rocmfleet.host.records import Baseline, Proof, Rejection, RejectionCause
-from rocmfleet.host.store import generations
+from rocmfleet.host.store import bookkeeping, generations
 from rocmfleet.plan.model.results import Check, HostStatus, Result, status_after
 from rocmfleet.rollout.positions import Position, Standing
 from rocmfleet.rollout.schedule import Health, Schedule
-from rocmfleet.rollout.verdicts import LOG_CHECKS, NOT_PASSED, Verdict
+from rocmfleet.rollout.verdicts import LOG_CHECKS, NOT_PASSED, Verdict, signature
 from rocmfleet.rollout.views import View
 
 
@@ -97,7 +97,7 @@ class Turn:
 
     def __init__(self, schedule: Schedule, name: str, *, only_looking: bool) -> None:
         self.schedule, self.name, self.only_looking = schedule, name, only_looking
-        self.is_admitted = self.is_rebooting = self.may_return = False
+        self.is_admitted = self.is_rebooting = self.has_returned = False
         self.failures: list[Check] = []
         """The checks that the ending is about."""
         self.error: HostError | None = None
@@ -156,7 +156,8 @@ class Turn:
         if not view.needs_turn:
             return Ending.AS_FOUND
         if view.standing == Standing.FAILED:
-            return (yield from self.finish_going_back())
+            yield from self.finish_going_back()
+            return Ending.WENT_BACK
         if view.obstacles.unfit_to_boot and view.needs_reboot:
             return Ending.AS_FOUND
         if view.obstacles.temporary:
@@ -183,31 +184,37 @@ class Turn:
     def baseline_from(self, examined: Reply) -> Baseline:
         """Where the host would go back to, and what it shows there. What it has now may just have passed."""
         state, verdict = self.view.state, examined.verdict
-        # A host that only `apply` has ever changed would otherwise go all the way back for being busy.
+        # A host that only `apply` has ever changed has nowhere to go back to but how it was found. It is not
+        # sent there for being busy, for a check that is new, or for a fault that no boot setting explains.
         is_new_to_us = not state["baseline"] and not generations.last_proven(state)
         against = verdict.having(Result.FAILED) if is_new_to_us else verdict.having(*NOT_PASSED)
-        passes = all(check.is_workload and examined.has_new_checks and is_new_to_us for check in against)
-        if self.view.can_go_back and not (examined.is_in_effect and passes):
+        if is_new_to_us and examined.has_new_checks:
+            against = [check for check in against if not check.is_workload]
+        if is_new_to_us and not bookkeeping.has_unproven_boot(state):
+            against = [check for check in against if check.name not in LOG_CHECKS]
+        if self.view.can_go_back and (against or not examined.is_in_effect):
             return self.inherited_baseline()
+        # A fault in the log excuses none after the change, unless a boot has shown that it comes by itself.
+        old_faults = [
+            one for one in verdict.having(Result.FAILED) if self.has_returned or one.name not in LOG_CHECKS
+        ]
         return {
             **self.inherited_baseline(),
             "back_to": state["current"],
-            "faults": sorted(
-                {one.fault for one in verdict.having(Result.FAILED) if one.name not in LOG_CHECKS}
-            ),
+            "faults": sorted(set(map(signature, old_faults))),
             "passed": sorted(check.name for check in verdict.having(Result.PASSED)),
         }
 
     def change(self) -> Steps:
         view, baseline = self.view, None
-        is_drift = view.has_settings and not view.state["unfinished"] and not view.needs_reboot
         if not view.has_settings:
             examined = yield from self.do(Examine())
             is_healthy = examined.verdict.is_clean or examined.verdict.is_only_busy
-            if self.schedule.passes_over(self.name, Health.HEALTHY if is_healthy else Health.SICK):
+            health = Health.HEALTHY if is_healthy else Health.SICK
+            if not self.is_admitted and self.schedule.passes_over(self.name, health):
                 return Ending.NOT_ADMITTED
             baseline = self.baseline_from(examined)
-        elif view.can_go_back and not is_drift:
+        elif view.can_go_back and not view.has_only_drift:
             baseline = self.inherited_baseline()
         if not self.admit():
             self.schedule.health.setdefault(self.name, Health.HEALTHY)
@@ -227,7 +234,7 @@ class Turn:
                     yield from self.do(Change(None))
         except HostError as error:
             return (yield from self.recover(error, view, may_go_back=bool(baseline)))
-        return (yield from self.conclude(may_go_back=self.view.can_go_back and not is_drift))
+        return (yield from self.conclude(may_go_back=self.view.can_go_back and not view.has_only_drift))
 
     def recover(self, error: HostError, before: View, *, may_go_back: bool) -> Steps:
         """Go back from a change that began and did not end."""
@@ -298,7 +305,6 @@ class Turn:
                 again = yield from self.do(Verify(with_own_files=False))
                 if not again.verdict.new_failures(baseline["faults"]):
                     return Ending.BUSY if again.verdict.is_only_busy else Ending.OWN_FILES
-            self.may_return = baseline["passed"] is None
         if not self.view.baseline:
             # `apply` may have given this to every host, and they do not all go back on one check's word.
             self.schedule.health[self.name] = Health.FAILING
@@ -309,6 +315,7 @@ class Turn:
 
     def go_back(self, why: str) -> Steps:
         view = self.view
+        was_examined = self.inherited_baseline()["passed"] is not None
         position = self.schedule.note_failure(self.name)
         rejection = Rejection(
             cause=RejectionCause.ROLLOUT,
@@ -322,34 +329,38 @@ class Turn:
         except HostError as error:
             self.error = error
             return Ending.STUCK
-        return (yield from self.finish_going_back())
+        needs_reboot = self.view.needs_reboot
+        there = yield from self.finish_going_back()
+        if not there or self.has_returned or not self.failures:
+            return Ending.WENT_BACK
+        # The change is not to blame for what the host does without it too, and so it gets it again.
+        unexplained = self.failures
+        if needs_reboot:
+            recurring = {signature(one) for one in there.having(Result.FAILED) if one.name in LOG_CHECKS}
+            unexplained = [check for check in unexplained if signature(check) not in recurring]
+        if not was_examined and not there.is_only_busy:
+            no_better = {check.name for check in there.having(*NOT_PASSED)}.difference(LOG_CHECKS)
+            unexplained = [check for check in unexplained if check.name not in no_better]
+        return Ending.WENT_BACK if unexplained else (yield from self.return_to_the_change())
 
-    def finish_going_back(self) -> Steps:
+    def return_to_the_change(self) -> Steps:
+        self.has_returned, self.is_admitted, self.failures = True, True, []
+        yield from self.do(Look(retry=True))
+        return Ending.BUSY if self.view.obstacles.temporary else (yield from self.change())
+
+    def finish_going_back(self) -> Generator[Step, Reply, Verdict | None]:
         """Get the host all the way to the generation that it has gone back to, and check it there."""
         if self.view.has_changes and self.view.rejection:
             yield from self.do(GoBack(self.view.state["current"], self.view.rejection))
         obstacles = self.view.obstacles
         if self.view.needs_reboot:
             if obstacles.temporary or obstacles.permanent or obstacles.unfit_to_boot:
-                return Ending.WENT_BACK
+                return None
             try:
                 yield from self.reboot()
             except HostError as error:
                 if self.is_rebooting:
                     raise
                 self.error = error
-                return Ending.WENT_BACK
-        there = (yield from self.do(Examine())).verdict
-        not_passed = {check.name for check in there.having(*NOT_PASSED)}
-        if (
-            self.may_return
-            and not there.is_only_busy
-            and all(check.name in not_passed for check in self.failures)
-        ):
-            # Nobody had checked the host before this change, and it turns out no better without it.
-            self.may_return, self.failures = False, []
-            yield from self.do(Look(retry=True))
-            self.schedule.health[self.name] = Health.SICK
-            self.is_admitted = True
-            return Ending.BUSY if self.view.obstacles.temporary else (yield from self.change())
-        return Ending.WENT_BACK
+                return None
+        return (yield from self.do(Examine())).verdict

@@ -1,5 +1,6 @@
 """What a round of checks shows, and the checks that an administrator has said to ignore."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,13 @@ from rocmfleet.verify import kernel_log
 LOG_CHECKS = (kernel_log.WHOLE, kernel_log.DURING)
 PROGRAMS = ("rocminfo", "HIP program")
 NOT_PASSED = (Result.FAILED, Result.NOT_CHECKED, Result.AWAITING_REBOOT)
+
+
+def signature(check: Check) -> str:
+    """What makes two failures the same. In the kernel's log, that is the count and the line's wording."""
+    if check.name not in LOG_CHECKS:
+        return check.fault
+    return f"{check.fault}: " + re.sub(r"(?<=[=:])[0-9a-fx]+|(?<=pid )[0-9]+", "", check.detail)
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Verdict:
         return any(check.is_workload or check.name in PROGRAMS for check in self.having(Result.PASSED))
 
     def new_failures(self, old_faults: Collection[str]) -> list[Check]:
-        return [check for check in self.having(Result.FAILED) if check.fault not in old_faults]
+        return [check for check in self.having(Result.FAILED) if signature(check) not in old_faults]
 
     def no_longer_run(self, passed_before: Collection[str]) -> list[Check]:
         """The checks that passed before, and now cannot run for a reason that is not another person."""

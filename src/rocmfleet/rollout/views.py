@@ -5,7 +5,7 @@ from functools import cached_property
 
 from rocmfleet.host.records import Baseline, Rejection, RejectionCause, State
 from rocmfleet.host.store import generations
-from rocmfleet.rollout.positions import PASSES, Position, Standing, difference, settings_of
+from rocmfleet.rollout.positions import PASSES, Position, Settings, Standing, difference, settings_of
 from rocmfleet.rollout.targets import Target
 
 
@@ -76,6 +76,24 @@ class View:
         """Our change is in effect, and the host no longer fits its profile, as when its GPU is gone."""
         return bool(self.baseline) and (self.is_refused or not self.has_settings)
 
+    def settings_at(self, number: int) -> Settings:
+        generation = self.state["generations"].get(str(number))
+        return settings_of(generation["desired"] if generation else {})
+
+    @cached_property
+    def brings(self) -> Settings:
+        return difference(self.settings_at(generations.last_proven(self.state)), self.target.settings)
+
+    @property
+    def has_tried_it(self) -> bool:
+        """Whether it has been the canary for these settings under another profile, and did not prove them."""
+        if any(rejection.get("group") == self.target.group for rejection in self.state["rejected"].values()):
+            return True
+        if not (self.state["baseline"] and self.can_go_back):
+            return False
+        good = self.settings_at(generations.last_proven(self.state))
+        return not self.brings.isdisjoint(difference(good, self.settings_at(self.state["current"])))
+
     @cached_property
     def standing(self) -> Standing:
         if self.rejection:
@@ -85,8 +103,7 @@ class View:
         if self.is_refused:
             return Standing.REFUSED
         if not self.has_settings:
-            has_failed = any(one.get("group") == self.target.group for one in self.state["rejected"].values())
-            return Standing.RETRYING if has_failed else Standing.WAITING
+            return Standing.RETRYING if self.has_tried_it else Standing.WAITING
         if self.has_passed:
             proof = self.state["proof"]
             is_current = proof and proof["boot"] == self.boot_id and self.is_sound
@@ -99,6 +116,12 @@ class View:
         if self.rejection or self.is_stranded:
             return False
         return self.has_changes or (self.needs_reboot and not self.obstacles.permanent)
+
+    @property
+    def has_only_drift(self) -> bool:
+        """Its settings are in effect, and some file of theirs has to be put right."""
+        is_whole = self.has_settings and not self.state["unfinished"] and not self.needs_reboot
+        return is_whole and self.needs_change
 
     @property
     def needs_turn(self) -> bool:
@@ -119,13 +142,13 @@ class View:
             return Position(
                 self.standing, target.group, target.profile, target.checks, frozenset(proof["ignored"])
             )
-        good = self.state["generations"].get(str(generations.last_proven(self.state)))
-        brings = difference(settings_of(good["desired"] if good else {}), target.settings)
         # With its GPU down, a host would seem to be of another group than the one that it was tried for.
         group = self.rejection.get("group") if self.rejection and not self.gpus_up else None
         if self.baseline and not self.gpus_up:
             group = self.baseline["group"]
-        return Position(self.standing, group or target.group, target.profile, target.checks, brings=brings)
+        return Position(
+            self.standing, group or target.group, target.profile, target.checks, brings=self.brings
+        )
 
 
 def rejection_of(state: State, target: Target, *, gpus_up: bool) -> Rejection | None:

@@ -8,6 +8,7 @@ from rocmfleet.host.checks import kernel_log as host_log
 from rocmfleet.host.errors import RefusedError
 from rocmfleet.host.records import RejectionCause
 from rocmfleet.host.system import occupancy
+from rocmfleet.plan.mechanisms import pending_boot
 from rocmfleet.plan.model.goals import Apply, Rollback
 from rocmfleet.plan.model.results import HostStatus
 from rocmfleet.plan.planner import Plan
@@ -65,7 +66,8 @@ def sight(session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool)
     if rejection and may_retry and schedule.may_retry(rejection):
         return sight(session, replace(goal, retry=True), schedule, may_retry=False)
     acting = plan
-    if rejection and rejection["cause"] != RejectionCause.ROLLBACK and (plan.reboot or state["unfinished"]):
+    is_on_the_way_back = rejection and (state["unfinished"] or pending_boot.awaited_already(plan.snapshot))
+    if rejection and is_on_the_way_back and rejection["cause"] != RejectionCause.ROLLBACK:
         acting = session.plan(Rollback(state["current"], catalogue=goal.catalogue))
     generation, proof = plan.snapshot.generation, state["proof"]
     own_checks, _ = judge([*plan.checks, installation.driver(plan)], ignored)
@@ -80,7 +82,7 @@ def sight(session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool)
         has_changes=bool(state["unfinished"])
         if rejection
         else bool(plan.changes) or plan.blocked == HostStatus.DEFERRED,
-        needs_reboot=acting.reboot,
+        needs_reboot=acting.reboot and (acting is not plan or not rejection),
         gpus_up=gpus_up,
         is_sound=own_checks.is_clean and (not generation or generation["key"] == plan.key),
     )
