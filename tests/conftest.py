@@ -54,3 +54,15 @@ def folder(tmp_path):
     made = Fleet(tmp_path / "fleet", tmp_path / "ssh_config")
     made.enlist(["ws001"], ssh_hostname="127.0.0.1", ssh_port=9)
     return made
+
+
+@pytest.fixture
+def start(lab, fleet):
+    """`start("gfx1031", "gfx90a gfx90a")` gives two hosts, both with the profile `lab`."""
+
+    def started(*hardware, **options):
+        hosts = lab.add(*(cards.split() for cards in hardware), **options)
+        fleet.enlist(hosts)
+        return hosts
+
+    return started

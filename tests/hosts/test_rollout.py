@@ -5,6 +5,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -132,6 +133,30 @@ def test_the_control_machine_is_never_rebooted(lab, fleet, name):
 
     assert "it is the machine that this runs on" in said and "status 3" in said
     assert host.run(f"{BOOT_ID}; cat {paths.MODPROBE}").startswith(boot + "# Managed")
+
+
+def test_a_run_on_the_host_itself_is_not_judged_by_its_own_older_login(lab, fleet):
+    (host,) = lab.add(["gfx1031"], shared=[ROOT, sys.prefix, sys.base_prefix, fleet.root])
+    fleet.enlist(["@local"])
+    fleet.profile("env: {STAGE: new}")
+
+    said = host.run(f"SSH_CONNECTION='a 1 b 22' {BIN}/rocmfleet -C {fleet.root} rollout -y")
+
+    assert "1 host: 1 ok" in said
+    assert "proven" in host.run("cat /root/.local/state/rocmfleet/*/ledger.json"), "the folder is read-only"
+
+
+def test_wait_picks_up_a_host_that_comes_on_and_says_why_once(fleet, host):
+    fleet.profile("env: {STAGE: new}")
+    host.power_off()
+    with fleet.start("rollout", "-y", "--wait=20s") as rollout:
+        assert "s: it is switched off" in eventually(
+            lambda: "Waiting" in (line := rollout.stderr.readline()) and line
+        )
+        time.sleep(2.5)
+        host.power_on()
+        assert "Waiting" not in rollout.stderr.read()
+    assert (rollout.returncode, fleet.ssh(host, "echo $STAGE")) == (0, "new\n")
 
 
 def test_wait_keeps_trying_a_busy_host(fleet, host):

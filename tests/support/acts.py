@@ -5,7 +5,7 @@ import textwrap
 
 from lab.hardware import make_sysfs
 from tests.support import archives
-from tests.support.fleet import shadow
+from tests.support.fleet import eventually, shadow
 
 OPTION = "module_options: {amdgpu: {noretry: 0}}\n"
 # Only what arming a trial calls. No boot goes through them, so they need do no more than answer.
@@ -80,3 +80,30 @@ def boot_into_trial(host):
     """Reboot, and run the trial's unit as systemd would."""
     host.reset()
     host.run(TRIAL_COMMAND)
+
+
+def log(host, text):
+    """Add lines to the kernel's log."""
+    host.run("cat >> /run/lab/kernel.log", (text + "\n").encode())
+
+
+def allergic(host, reaction):
+    """At each boot with OPTION live, the host runs `reaction`."""
+    put(host, "/lab/quirk.sh", f"if grep -q noretry /run/lab/modprobe; then {reaction}; fi\n")
+
+
+def detach(host, script, user="student1"):
+    """Leave a process running with no login. Answer with its id."""
+    put(host, "/tmp/job", f"echo $$ > /tmp/job-pid-{user}\n{script}\n")
+    become = f"setpriv --reuid {user} --regid $(id -g {user}) --init-groups"
+    host.run(f"rm -f /tmp/job-pid-{user}; setsid {become} sh /tmp/job >/dev/null 2>&1 </dev/null &")
+    return eventually(lambda: text_of(host, f"/tmp/job-pid-{user}").strip())
+
+
+def boot_id(host):
+    return text_of(host, "/proc/sys/kernel/random/boot_id")
+
+
+def having(hosts, text, path="/etc/environment"):
+    """The names of the hosts that have this text in a file."""
+    return [host.name for host in hosts if text in text_of(host, path)]

@@ -229,3 +229,10 @@ def test_a_way_back_only_warns_of_a_search_folder_that_it_leaves_out():
 def test_a_mechanism_cannot_own_a_file_that_the_probe_does_not_read():
     with pytest.raises(ValueError, match="OWNED"):
         Draft(Snapshot(host())).own("/etc/sysctl.d/zz-rocmfleet.conf", "x")
+
+
+def test_a_way_back_leaves_out_only_the_option_that_would_stop_the_module():
+    options = {"amdgpu": {"noretry": "never", "since_removed": "1"}}
+    kept = {"1": {"parent": 0, "key": "", "desired": {"module_options": options}, "profile": {}}}
+    planned = settled(partial(planner.plan, Rollback(1)), host("gfx1031", state=stored(generations=kept)))
+    assert (planned.blocked, planned.desired.options) == (None, {"amdgpu.since_removed": "1"})

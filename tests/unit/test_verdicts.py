@@ -158,3 +158,21 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused_at_its_header(tmp_pat
         "over 64 GiB"
         in artifacts.listing(Archive(tmp_path / "a.tar", artifacts.checksum(tmp_path / "a.tar"))).message
     )
+
+
+@pytest.mark.parametrize(
+    ("log", "pids"),
+    [
+        ("amdgpu: [gfxhub] page fault (src_id:0, for process Web Content pid 7 thread web:cs0 pid 8)", [7]),
+        ("amdgpu: [gfxhub] page fault (src_id:0)\namdgpu:  in process python pid 7 thread python pid 7", [7]),
+        ("ring gfx timeout\nProcess information: process a pid 7 thread a pid 7\nGPU reset begin!", [7, 7]),
+        ("ring gfx timeout\n[gfxhub] page fault (for process a pid 7 thread a pid 7)", [0, 7]),
+        ("[1.0] ring gfx timeout\n[1.0]  Process a pid 7 thread a pid 7\n[900.0] GPU reset begin!", [7, 0]),
+        (
+            "] page fault (for process a pid 7 thread a pid 7)\n] page fault (for process b pid 9 thread b pid 9)",
+            [7, 9],
+        ),
+    ],
+)
+def test_the_process_that_a_fault_is_blamed_on(log, pids):
+    assert [event.pid for event in kernel_log.events(log.splitlines())] == pids

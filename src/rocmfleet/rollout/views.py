@@ -82,7 +82,11 @@ class View:
 
     @cached_property
     def brings(self) -> Settings:
-        return difference(self.settings_at(generations.last_proven(self.state)), self.target.settings)
+        """What is new in the change. If it has passed once and no longer does, what was new in it then."""
+        before = generations.last_proven(self.state)
+        if self.has_settings and before and not self.can_go_back:
+            before = self.state["generations"][str(before)]["parent"]
+        return difference(self.settings_at(before), self.target.settings)
 
     @property
     def has_tried_it(self) -> bool:

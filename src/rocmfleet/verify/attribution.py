@@ -61,5 +61,6 @@ def judge(
     return [
         *verdicts,
         *reported("From before the change", old),
-        *reported("From another user's process", theirs + ended),
+        *reported("From another user's process", theirs),
+        *reported("From a process that had ended before the checks", ended),
     ]

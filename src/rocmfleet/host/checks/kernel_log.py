@@ -6,7 +6,7 @@ from typing import TypedDict
 
 from rocmfleet.host.probe import boot
 from rocmfleet.host.records import LogMark
-from rocmfleet.host.system import people
+from rocmfleet.host.system import ancestry, people
 from rocmfleet.host.system.commands import attempt
 
 WORDS = ("amdgpu", "kfd", "amdkcl", "[drm")
@@ -29,11 +29,15 @@ def lines() -> list[str] | None:
 
 
 def read_with_owners() -> LogReading:
-    running = people.processes()
+    personal = {process.pid for process in people.processes() if process.person}
     return {
         "lines": lines(),
-        "personal": [int(process.pid) for process in running if process.person],
-        "system": [int(process.pid) for process in running if not process.person],
+        "personal": sorted(map(int, personal)),
+        "system": [
+            int(pid)
+            for pid in ancestry.processes()
+            if pid not in personal and not ancestry.status(pid).has_ended
+        ],
     }
 
 

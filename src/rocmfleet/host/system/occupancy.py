@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import time
 from typing import TypedDict
 
@@ -29,23 +30,20 @@ class Blocker(TypedDict):
     """No waiting will end it."""
 
 
-def open_files(pid: str) -> list[str]:
-    opened = []
+def holds(pid: str, device: str) -> bool:
+    """Whether a process has a device open whose path ends in this pattern, as it does in a chroot."""
     with contextlib.suppress(OSError):
         for descriptor in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):
-                opened.append(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
-    return opened
+                if re.search(device + "$", os.readlink(f"/proc/{pid}/fd/{descriptor}")):
+                    return True
+    return False
 
 
 def gpu_users() -> list[str]:
     """The name and the id of each process that has /dev/kfd open."""
-    holders = (pid for pid in ancestry.processes() if "/dev/kfd" in open_files(pid))
+    holders = (pid for pid in ancestry.processes() if holds(pid, "/dev/kfd"))
     return [f"{peek(f'/proc/{pid}/comm')} (pid {pid})" for pid in holders]
-
-
-def holds_a_render_node(process: Process) -> bool:
-    return any(path.startswith("/dev/dri/renderD") for path in open_files(process.pid))
 
 
 def computing(candidates: list[Process]) -> list[Process]:
@@ -64,7 +62,7 @@ def jobs(running: list[Process]) -> list[Process]:
     contained = [process for process in running if process.in_container]
     personal = [process for process in running if process.person and not people.is_helper(process)]
     found = [process for process in personal if not process.in_container]
-    found += [process for process in contained if holds_a_render_node(process)]
+    found += [process for process in contained if holds(process.pid, "/dev/dri/renderD[0-9]+")]
     return found + computing([process for process in personal if process not in found])
 
 
