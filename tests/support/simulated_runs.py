@@ -7,11 +7,12 @@ from dataclasses import replace
 from rocmfleet.host.errors import DeferredError, HostError, RefusedError, UnreachableError
 from rocmfleet.host.store import bookkeeping, generations
 from rocmfleet.plan.model.results import Result
-from rocmfleet.rollout import turn, verdicts, waves
+from rocmfleet.rollout import verdicts, waves
 from rocmfleet.rollout.gate import Rules
 from rocmfleet.rollout.positions import Standing
 from rocmfleet.rollout.schedule import Schedule
-from rocmfleet.rollout.turn import Reply, Turn
+from rocmfleet.rollout.steps import Change, Examine, GoBack, Look, Reboot, Record, Reply, Verify
+from rocmfleet.rollout.turn import Turn
 from rocmfleet.rollout.views import Obstacles, View, rejection_of
 
 clock = itertools.count(1)
@@ -268,7 +269,7 @@ class Visit:
 
     def perform(self, step):
         host = self.host
-        if isinstance(step, turn.Look):
+        if isinstance(step, Look):
             self.boot_id, self.retry = None, step.retry
         self.require_connection()
         if not self.view:
@@ -279,24 +280,24 @@ class Visit:
         if host.lease is not self.run:
             raise RefusedError("Another run has taken this host over.")
         match step:
-            case turn.Look():
+            case Look():
                 return self.reply()
-            case turn.Examine():
+            case Examine():
                 return self.check(
                     is_in_effect=host.option == host.live_option and not host.state["unfinished"]
                 )
-            case turn.Verify():
+            case Verify():
                 return self.check()
-            case turn.Record():
+            case Record():
                 bookkeeping.note_verdict(host.state, step.proof)
                 if step.proof:
                     self.referee.proven[host.name].add(host.state["current"])
                 return self.reply()
-            case turn.Change():
+            case Change():
                 return (yield from self.change(step))
-            case turn.Reboot():
+            case Reboot():
                 return (yield from self.reboot())
-            case turn.GoBack():
+            case GoBack():
                 return (yield from self.go_back(step))
         raise AssertionError(step)
 

@@ -5,69 +5,19 @@ or has the step's error thrown into it.
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from enum import Enum, auto
 
 from rocmfleet.host.errors import HostError
 from rocmfleet.host.records import Baseline, Proof, Rejection, RejectionCause
-from rocmfleet.host.store import bookkeeping, generations
+from rocmfleet.host.store import generations
 from rocmfleet.plan.model.results import Check, HostStatus, Result, status_after
+from rocmfleet.rollout import baselines
 from rocmfleet.rollout.positions import Position, Standing
 from rocmfleet.rollout.schedule import Health, Schedule
-from rocmfleet.rollout.verdicts import LOG_CHECKS, NOT_PASSED, Verdict, signature
+from rocmfleet.rollout.steps import Change, Examine, GoBack, Look, Reboot, Record, Reply, Step, Verify
+from rocmfleet.rollout.verdicts import LOG_CHECKS, Verdict
 from rocmfleet.rollout.views import View
-
-
-@dataclass(frozen=True)
-class Look:
-    """Take the lease, or keep it, and plan."""
-
-    retry: bool = False
-
-
-@dataclass(frozen=True)
-class Examine:
-    """Run the checks against the generation that the host has, rather than against its profile."""
-
-
-@dataclass(frozen=True)
-class Change:
-    baseline: Baseline | None
-
-
-@dataclass(frozen=True)
-class Reboot:
-    pass
-
-
-@dataclass(frozen=True)
-class Verify:
-    with_own_files: bool = True
-    """The user who runs the checks gets what their own start-up files set."""
-
-
-@dataclass(frozen=True)
-class Record:
-    proof: Proof | None
-
-
-@dataclass(frozen=True)
-class GoBack:
-    to: int
-    rejection: Rejection
-
-
-Step = Look | Examine | Change | Reboot | Verify | Record | GoBack
-
-
-@dataclass(frozen=True)
-class Reply:
-    view: View
-    verdict: Verdict = field(default_factory=Verdict)
-    is_in_effect: bool = False
-    """After `Examine`: the host's generation is whole, and needs no reboot."""
-    has_new_checks: bool = False
-    """After `Examine`: that generation came with other workloads or commands than these."""
 
 
 class Ending(Enum):
@@ -110,6 +60,7 @@ class Turn:
         return reply
 
     def run(self) -> Steps:
+        """The whole turn. However it ends, the schedule learns where that leaves the host."""
         schedule, name = self.schedule, self.name
         try:
             ending = yield from self.advance()
@@ -149,6 +100,7 @@ class Turn:
         return self.is_admitted
 
     def advance(self) -> Steps:
+        """Take the host on from wherever it stands, which an earlier run may have left halfway."""
         yield from self.do(Look())
         view = self.view
         if view.obstacles.rival:
@@ -168,44 +120,8 @@ class Turn:
             return Ending.NEEDS_A_PERSON
         return (yield from self.conclude(may_go_back=view.can_go_back))
 
-    def inherited_baseline(self) -> Baseline:
-        """What a host shows with an unproven change is not an old fault. Only earlier notes name those."""
-        view, back_to = self.view, generations.last_proven(self.view.state)
-        noted = view.state["baseline"]
-        is_usable = noted and noted["back_to"] == back_to
-        return {
-            "profile": view.target.profile,
-            "group": view.target.group,
-            "back_to": back_to,
-            "faults": noted["faults"] if noted and is_usable else [],
-            "passed": noted["passed"] if noted and is_usable else None,
-        }
-
-    def baseline_from(self, examined: Reply) -> Baseline:
-        """Where the host would go back to, and what it shows there. What it has now may just have passed."""
-        state, verdict = self.view.state, examined.verdict
-        # A host that only `apply` has ever changed has nowhere to go back to but how it was found. It is not
-        # sent there for being busy, for a check that is new, or for a fault that no boot setting explains.
-        is_new_to_us = not state["baseline"] and not generations.last_proven(state)
-        against = verdict.having(Result.FAILED) if is_new_to_us else verdict.having(*NOT_PASSED)
-        if is_new_to_us and examined.has_new_checks:
-            against = [check for check in against if not check.is_workload]
-        if is_new_to_us and not bookkeeping.has_unproven_boot(state):
-            against = [check for check in against if check.name not in LOG_CHECKS]
-        if self.view.can_go_back and (against or not examined.is_in_effect):
-            return self.inherited_baseline()
-        # A fault in the log excuses none after the change, unless a boot has shown that it comes by itself.
-        old_faults = [
-            one for one in verdict.having(Result.FAILED) if self.has_returned or one.name not in LOG_CHECKS
-        ]
-        return {
-            **self.inherited_baseline(),
-            "back_to": state["current"],
-            "faults": sorted(set(map(signature, old_faults))),
-            "passed": sorted(check.name for check in verdict.having(Result.PASSED)),
-        }
-
     def change(self) -> Steps:
+        """Check the host as it is, ask to be admitted, and then apply, reboot and conclude."""
         view, baseline = self.view, None
         if not view.has_settings:
             examined = yield from self.do(Examine())
@@ -213,9 +129,9 @@ class Turn:
             health = Health.HEALTHY if is_healthy else Health.SICK
             if not self.is_admitted and self.schedule.passes_over(self.name, health):
                 return Ending.NOT_ADMITTED
-            baseline = self.baseline_from(examined)
+            baseline = baselines.after_examination(examined, is_fresh_boot=self.has_returned)
         elif view.can_go_back and not view.has_only_drift:
-            baseline = self.inherited_baseline()
+            baseline = baselines.inherited(view)
         if not self.admit():
             self.schedule.health.setdefault(self.name, Health.HEALTHY)
             return Ending.NOT_ADMITTED
@@ -286,7 +202,7 @@ class Turn:
             yield from self.do(Record(None))
         if not may_go_back:
             return Ending.UNPROVEN
-        baseline = self.inherited_baseline()
+        baseline = baselines.inherited(view)
         self.failures = verdict.new_failures(baseline["faults"])
         if self.failures:
             return (yield from self.confirm_failure(baseline))
@@ -314,8 +230,9 @@ class Turn:
         return (yield from self.go_back(", ".join(sorted({check.fault for check in self.failures}))))
 
     def go_back(self, why: str) -> Steps:
+        """Take the host back to its last proven generation."""
         view = self.view
-        was_examined = self.inherited_baseline()["passed"] is not None
+        was_examined = baselines.inherited(view)["passed"] is not None
         position = self.schedule.note_failure(self.name)
         rejection = Rejection(
             cause=RejectionCause.ROLLOUT,
@@ -333,17 +250,12 @@ class Turn:
         there = yield from self.finish_going_back()
         if not there or self.has_returned or not self.failures:
             return Ending.WENT_BACK
-        # The change is not to blame for what the host does without it too, and so it gets it again.
-        unexplained = self.failures
-        if needs_reboot:
-            recurring = {signature(one) for one in there.having(Result.FAILED) if one.name in LOG_CHECKS}
-            unexplained = [check for check in unexplained if signature(check) not in recurring]
-        if not was_examined and not there.is_only_busy:
-            no_better = {check.name for check in there.having(*NOT_PASSED)}.difference(LOG_CHECKS)
-            unexplained = [check for check in unexplained if check.name not in no_better]
-        return Ending.WENT_BACK if unexplained else (yield from self.return_to_the_change())
+        if baselines.unexplained(self.failures, there, was_examined=was_examined, has_rebooted=needs_reboot):
+            return Ending.WENT_BACK
+        return (yield from self.return_to_the_change())
 
     def return_to_the_change(self) -> Steps:
+        """The host is no better without the change, so the change is not to blame."""
         self.has_returned, self.is_admitted, self.failures = True, True, []
         yield from self.do(Look(retry=True))
         return Ending.BUSY if self.view.obstacles.temporary else (yield from self.change())

@@ -22,7 +22,8 @@ from rocmfleet.rollout.forecast import Forecast, forecast
 from rocmfleet.rollout.gate import Rules
 from rocmfleet.rollout.positions import Standing
 from rocmfleet.rollout.schedule import Schedule, Wave
-from rocmfleet.rollout.turn import Ending, Step, Steps, Turn
+from rocmfleet.rollout.steps import Step
+from rocmfleet.rollout.turn import Ending, Steps, Turn
 from rocmfleet.rollout.views import View
 
 RETRY_SECONDS = 30

@@ -16,9 +16,9 @@ from rocmfleet.host.store import bookkeeping, lease
 from rocmfleet.plan.model.goals import Apply, Rollback
 from rocmfleet.plan.model.results import Change, Check, Finding, HostStatus, Level
 from rocmfleet.plan.planner import Plan
-from rocmfleet.rollout import turn, verdicts
+from rocmfleet.rollout import steps, verdicts
 from rocmfleet.rollout.schedule import Schedule
-from rocmfleet.rollout.turn import Reply, Step
+from rocmfleet.rollout.steps import Reply, Step
 from rocmfleet.verify import attribution, installation
 
 
@@ -123,7 +123,7 @@ class HostRollout:
             finding for finding in after.findings if finding not in self.session.plan(plan.goal).findings
         ]
 
-    def change(self, step: turn.Change) -> Reply:
+    def change(self, step: steps.Change) -> Reply:
         session, plan = self.session, self.sighting.plan
         self.renew_lease()
         if step.baseline:
@@ -149,7 +149,7 @@ class HostRollout:
         self.renew_lease()
         return self.reply()
 
-    def record(self, step: turn.Record) -> Reply:
+    def record(self, step: steps.Record) -> Reply:
         session, plan = self.session, self.sighting.plan
         if step.proof and not plan.changes:
             session.apply(plan)  # The host may have notes to keep, such as the profile's new wording.
@@ -157,7 +157,7 @@ class HostRollout:
         session.look(self.goal)
         return self.reply()
 
-    def go_back(self, step: turn.GoBack) -> Reply:
+    def go_back(self, step: steps.GoBack) -> Reply:
         self.session.log_in_afresh()
         self.renew_lease()
         self.examined, self.may_retry = None, False
@@ -166,19 +166,19 @@ class HostRollout:
 
     def perform(self, step: Step) -> Reply:
         match step:
-            case turn.Look():
+            case steps.Look():
                 return self.look(retry=step.retry)
-            case turn.Examine():
+            case steps.Examine():
                 return self.examine()
-            case turn.Change():
+            case steps.Change():
                 return self.change(step)
-            case turn.Reboot():
+            case steps.Reboot():
                 return self.restart()
-            case turn.Verify():
+            case steps.Verify():
                 return self.verify(with_own_files=step.with_own_files)
-            case turn.Record():
+            case steps.Record():
                 return self.record(step)
-            case turn.GoBack():
+            case steps.GoBack():
                 return self.go_back(step)
 
 
