@@ -159,6 +159,8 @@ def test_rollback_spares_a_host_that_never_got_the_change(fleet, start):
     fleet.run("rollback", "-y")
     assert len(having([changed, spared], "A=1")) == 2
 
+    changed.power_off()
+    assert "judged without ws001" in copy_of(fleet).run("rollback", given="n\n", status=1).err
     fleet.run("rollout", "-y", status=1)
     assert having([spared], "A=1"), "what an administrator rolled back goes no further"
 

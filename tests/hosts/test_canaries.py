@@ -41,6 +41,47 @@ def test_a_bad_change_harms_one_host_whatever_becomes_of_it(fleet, start):
     assert len(having(others, "GOOD")) == 3
 
 
+@pytest.mark.parametrize("canary_is", ["free", "busy", "off"])
+def test_a_host_that_failed_goes_first_with_any_setting_that_it_failed_with(fleet, start, canary_is):
+    spared, canary = start("gfx1031", "gfx1031")
+    fleet.profile("env: {STAGE: '1', BAD: '1'}\n" + SMOKE)
+    roll_out(fleet, "--limit", canary.name)
+    if canary_is == "busy":
+        canary.run("setsid sleep 600 3</dev/kfd >/dev/null 2>&1 &")
+    elif canary_is == "off":
+        canary.power_off()
+    fleet.profile("env: {STAGE: '2', BAD: '1'}\n" + SMOKE)
+    roll_out(fleet, status=None)
+    assert not spared.path(paths.STATE).exists()
+
+
+def test_a_failure_outlasts_the_correction_of_that_hosts_own_profile(fleet, start):
+    fleet.enlist(hosts := start("gfx1031", "gfx1031"), ["first", "lab"])
+    fleet.profile(BAD, name="first")
+    fleet.profile(BAD.replace("{BAD", "{SEAT: '2', BAD"))
+    roll_out(fleet)
+    fleet.profile(SMOKE, name="first")
+    assert "ws001 failed with some of these settings" in roll_out(fleet, status=3).out
+    hosts[0].power_off()
+    roll_out(fleet)
+    assert not hosts[1].path(paths.STATE).exists()
+    assert roll_out(fleet, "--retry").states["ws002"] == "rolled-back"
+
+
+def test_a_ledger_that_cannot_be_written_is_still_read(fleet, start, tmp_path):
+    canary, other = start("gfx1031", "gfx1031")
+    fleet.profile(BAD)
+    roll_out(fleet)
+    canary.power_off()
+    (fleet.root / ".rocmfleet").chmod(0o555)
+    fleet.env["XDG_STATE_HOME"] = str(tmp_path / "state")
+    unprivileged = ["--bounding-set=-dac_override", fleet.bin / "rocmfleet"]
+    assert (
+        "ws001 failed" in fleet.run(*unprivileged, "rollout", "-y", program="/usr/bin/setpriv", status=1).out
+    )
+    assert (tmp_path / "state").exists() and not other.path(paths.STATE).exists()
+
+
 def test_a_canary_that_cannot_pass_holds_every_host_that_would_get_its_settings(fleet, start):
     hosts = start(*MIXED)
     for host in hosts:
@@ -85,8 +126,7 @@ def test_the_canary_is_a_healthy_idle_host(fleet, start):
     detach(in_use, "exec sleep 600")
     fleet.profile(BAD)
 
-    roll_out(fleet)
-
+    assert "without this change, it fails rocminfo" in roll_out(fleet).out
     assert [host for host in hosts if host.path(paths.STATE).exists()] == [healthy]
 
 

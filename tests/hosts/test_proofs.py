@@ -69,6 +69,15 @@ def test_a_fault_of_boot_settings_is_not_made_old_by_a_further_change(fleet, hos
     assert roll_out(fleet, status=1).host["generation"] == 0
 
 
+def test_a_fault_of_boot_settings_is_not_made_old_by_taking_them_off_and_on(fleet, host):
+    allergic(host, "echo 'amdgpu: ring gfx timeout' >> /run/lab/kernel.log")
+    fleet.profile(OPTION + "reboot: manual")
+    roll_out(fleet, status=3)
+    host.reset()
+    roll_out(fleet, status=1)
+    assert roll_out(fleet, "--retry", status=1).host["state"] == "rolled-back"
+
+
 def test_what_apply_left_in_working_order_is_where_a_host_goes_back_to(fleet, host):
     fleet.profile("fixes: [gfx-override]")
     fleet.apply()
@@ -138,7 +147,7 @@ def test_a_proof_ends_with_the_boot_the_card_or_the_checks(fleet, host):
     fleet.profile("env: {STAGE: new}", gpu="rdna2")
     assert "Nothing ran on the GPU" in roll_out(fleet).out
     again = roll_out(fleet)
-    assert "Nothing ran on the GPU" in again.out and not again.err
+    assert "Nothing ran on the GPU" in again.out and "Proven earlier" in again.out and not again.err
 
     fleet.profile("env: {STAGE: new}\nchecks: {commands: {smoke: test ! -e /broken}}", gpu="rdna2")
     assert "Nothing ran on the GPU" not in roll_out(fleet).out

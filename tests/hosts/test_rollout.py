@@ -150,7 +150,7 @@ def test_wait_picks_up_a_host_that_comes_on_and_says_why_once(fleet, host):
     fleet.profile("env: {STAGE: new}")
     host.power_off()
     with fleet.start("rollout", "-y", "--wait=20s") as rollout:
-        assert "s: it is switched off" in eventually(
+        assert "s: switched off" in eventually(
             lambda: "Waiting" in (line := rollout.stderr.readline()) and line
         )
         time.sleep(2.5)

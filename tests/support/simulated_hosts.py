@@ -47,7 +47,9 @@ class Profile:
 def target_for(profile, hardware, card):
     checks = frozenset([profile.command] if profile.command else [])
     group = f"{hardware} {profile.variable} {profile.option}"
-    return Target(profile.digest, profile.digest, group, f"{card} {profile.digest}", profile.settings, checks)
+    return Target(
+        profile.digest, profile.digest, group, hardware, f"{card} {profile.digest}", profile.settings, checks
+    )
 
 
 @dataclass

@@ -46,6 +46,9 @@ class Referee:
         if not results & telling & {Result.FAILED, Result.AWAITING_REBOOT}:
             self.sound[host.name].add(host.state["current"])
         if results == {Result.PASSED} and host.desired == host.profile.desired:
+            assert ignored or not host.harm_of(host.option), (
+                "1: a fault of the change was taken for an old one"
+            )
             self.passed_groups.add(host.target.group)
             self.passes.add((host.name, host.boot_id, host.card, host.profile))
 
@@ -57,7 +60,7 @@ class Referee:
         """A run is about to give a host a value of a setting. It counts if the host has never had that."""
         group, source = host.target.group, id(run.memory)
         earlier, givers = self.exposed[source, group], self.givers[host.name, group]
-        if value and value not in host.has_had:
+        if value and value not in host.has_had and not any(map(host.harm_of, host.has_had)):
             is_free = group in self.passed_groups or run.schedule.rules.retry or givers - {source}
             assert is_free or earlier <= {host.name}, f"1: {host.name} after {earlier}"
             earlier.add(host.name)

@@ -107,6 +107,8 @@ class Story:
             self.disturb(host)
         if chance.random() < 0.1:  # An edit that leaves the settings as they are.
             self.world.edit_profiles(adopt=f"/etc/profile.d/{chance.randrange(100)}.sh")
+        if self.harm in BOOT_HARMS and chance.random() < 0.2:  # An edit of the harmless half.
+            self.world.edit_profiles(variable=f"2.{chance.randrange(100)}")
         self.world.leases_linger = chance.random() < 0.5
         runs = [
             self.run(chance.choice(self.memories), looks=chance.choice([0, 0, 3]))
@@ -119,7 +121,7 @@ class Story:
         return {
             name
             for (owner, group), names in exposed.items()
-            if owner == id(memory) and " 2 " in group
+            if owner == id(memory) and " 2" in group
             for name in names
         }
 
@@ -154,7 +156,9 @@ class Story:
                 return options
             if any(view.standing == Standing.FAILED for view in views.values()):
                 options["retry"] = True
-            holding = (name for name, view in views.items() if view.standing == Standing.OPEN)
+            holding = (
+                name for name, view in views.items() if view.standing in (Standing.OPEN, Standing.FAILED)
+            )
             if any(self.world.hosts[name].old_trouble for name in holding):
                 options["ignored"] = ("smoke", "kernel log")
         raise AssertionError("a good change did not reach every host")

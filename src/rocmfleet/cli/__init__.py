@@ -243,7 +243,7 @@ def build_runtimes(**given: Any) -> None:
     "--max-failures",
     default="0",
     show_default=True,
-    help="Hosts (or a percentage) that may fail in the whole run.",
+    help="Hosts (or a percentage) that may have failed, in this run or earlier ones, before it stops.",
 )
 @click.option(
     "--ignore-check",

@@ -28,7 +28,7 @@ CUT_SHORT = (HostStatus.FAILED, HostStatus.UNREACHABLE)
 SPARED = Finding(
     Level.NOTE,
     "Left as it is: the last run did not change it.",
-    "To undo its own last change, name it with --limit.",
+    "--limit HOST undoes that host's own last change.",
 )
 
 
@@ -147,6 +147,13 @@ def undo_last_run(run: Run, goal: Rollback, *, yes: bool, as_json: bool) -> int:
         goals = dict.fromkeys(states, goal)  # Each says that it has nothing to roll back.
     if ways_back and all(states[name]["current"] == to for name, to in ways_back.items()):
         echo(["The last run has been undone already. To go further back, give --to."], err=True)
+    unseen, known = [host.name for host in run.hosts if host.name not in states], run.ledger.last_run
+    if unseen and ways_back and not (known and undoing.last_run(states, elsewhere)["id"] == known.id):
+        names = plain(host_list(unseen))
+        echo(
+            [f"The last run is judged without {names}. Another checkout may have made a later one there."],
+            err=True,
+        )
     settled = [
         replace(report, findings=(SPARED,)) if report.status == HostStatus.OK else report
         for report in reports

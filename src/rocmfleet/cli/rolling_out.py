@@ -19,6 +19,7 @@ from rocmfleet.rollout import waves as sizing
 from rocmfleet.rollout.forecast import Forecast
 from rocmfleet.rollout.gate import Rules
 from rocmfleet.rollout.verdicts import is_ignored
+from rocmfleet.verify import kernel_log
 
 
 def forecast_lines(forecast: Forecast) -> Iterator[str]:
@@ -28,14 +29,14 @@ def forecast_lines(forecast: Forecast) -> Iterator[str]:
     yield ""
 
 
-def unmatched(
-    ignored: Collection[str], names: Collection[str], reports: Sequence[HostReport]
-) -> Iterator[str]:
-    """Say which `--ignore-check` named nothing, as a misspelt one would otherwise pass unnoticed."""
-    known = {*names, *(check.name for report in reports for check in report.checks)}
-    for pattern in ignored:
-        if not any(is_ignored(name, [pattern]) for name in known):
-            yield plain(f"No check of this run is called `{pattern}`, so --ignore-check did nothing for it.")
+def unmatched(ignored: Collection[str], reports: Sequence[HostReport]) -> Iterator[str]:
+    """Say which `--ignore-check` named none of the checks that were run, as a misspelt one would."""
+    names = {check.name for report in reports for check in report.checks}
+    for pattern in ignored if kernel_log.WHOLE in names else ():
+        if not any(is_ignored(name, [pattern]) for name in names):
+            yield plain(
+                f"None of the checks that were run is called `{pattern}`, which --ignore-check names."
+            )
 
 
 def rollout(
@@ -78,8 +79,5 @@ def rollout(
         job.forbid_further_overwriting()
     with showing(len(job.schedule.pending), verbose=True) as progress:
         final = job.run(progress)
-    proofs = (view.state["proof"] for view in job.schedule.views.values())
-    echo(
-        unmatched(ignored, [name for proof in proofs if proof for name in proof["ignored"]], final), err=True
-    )
+    echo(unmatched(ignored, final), err=True)
     return output.finish(final, terminal.matrix(final), terminal.remarks(final, UNSETTLED), judging=True)

@@ -15,6 +15,7 @@ from rocmfleet.host.records import (
     Order,
     OrderStep,
     ProbeRequest,
+    Rejection,
     RunStamp,
 )
 from rocmfleet.plan.model.goals import Apply, Goal, Rollback
@@ -45,20 +46,25 @@ def command_of(goal: Goal) -> Command:
     return Command.ROLLBACK if isinstance(goal, Rollback) else Command.REMOVE
 
 
+def rejection_in(plan: Plan) -> Rejection | None:
+    """What the host is to note of the generations that this plan takes it back from, if it does."""
+    goal = plan.goal
+    if isinstance(goal, Rollback) and (goal.to or 0) < plan.snapshot.state["current"]:
+        return goal.rejection
+    return None
+
+
 def intent_of(plan: Plan, author: Author, run: RunStamp) -> Intent:
     goal, command = plan.goal, command_of(plan.goal)
     what = f"{command} {goal.profile.name}" if isinstance(goal, Apply) else command
     targets = ", ".join(dict.fromkeys(change.target for change in plan.changes))
-    rejection = None
-    if isinstance(goal, Rollback) and (goal.to or 0) < plan.snapshot.state["current"]:
-        rejection = goal.rejection
     return {
         "author": author,
         "run": run,
         "command": command,
         "summary": f"{what}: {targets}" if targets else "",
         "generation": generation_entry(goal, plan.snapshot, plan.desired, plan.key),
-        "rejection": rejection,
+        "rejection": rejection_in(plan),
     }
 
 

@@ -19,7 +19,10 @@ from rocmfleet.host.probe import boot
 from rocmfleet.host.reading import link
 from rocmfleet.host.records import Author, Holder, RunStamp, State
 from rocmfleet.host.system import ancestry
+from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.problems import InputError
+from rocmfleet.rollout.positions import Position, Standing
+from rocmfleet.rollout.targets import group_of
 
 
 def new_token() -> str:
@@ -82,6 +85,13 @@ class RunIdentity:
                 self.stamp["id"] = last.id
             self.has_changed_a_host = True
             self.ledger.note_change(self.stamp, host, self.profiles)
+
+    def before_rollback(self, host: str, snapshot: Snapshot) -> None:
+        """Note what is taken off a host by hand, so that no roll-out passes it on while the host is off."""
+        if self.ledger:
+            with suppress(InputError), self.ledger.editing():
+                group = group_of(snapshot.gpus, snapshot.applied)
+                self.ledger.positions[host] = Position(Standing.UNDONE, group, profile="")
 
     def meet(self, name: str, boot_id: str) -> None:
         """Note which machine answers to a name. Cloned disks share a machine id, but never a boot id."""

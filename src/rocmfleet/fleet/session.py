@@ -8,7 +8,7 @@ from typing import Any
 from pyinfra.api.host import Host
 
 from rocmfleet.fleet import identity
-from rocmfleet.fleet.changes import Journal, intent_of, order_for
+from rocmfleet.fleet.changes import Journal, intent_of, order_for, rejection_in
 from rocmfleet.fleet.identity import RunIdentity
 from rocmfleet.fleet.inventory import hosts as inventory
 from rocmfleet.fleet.transport.connection import Connection
@@ -19,7 +19,7 @@ from rocmfleet.host.errors import HostError
 from rocmfleet.host.probe import configuration, facts, lease, sessions
 from rocmfleet.host.probe.records import Reading
 from rocmfleet.host.probe.software import PACKAGE_PREFIXES
-from rocmfleet.host.records import Holder, LeaseRights, ProbeRequest
+from rocmfleet.host.records import Holder, LeaseRights, ProbeRequest, RejectionCause
 from rocmfleet.plan import planner
 from rocmfleet.plan.model.calls import Question, call, question
 from rocmfleet.plan.model.goals import Apply, Goal
@@ -141,6 +141,9 @@ class Session:
             raise error
         if isinstance(plan.goal, Apply) and plan.desired != plan.snapshot.applied:
             self.run.before_new_generation(self.name, plan.snapshot.state)
+        rejection = rejection_in(plan)
+        if rejection and rejection["cause"] == RejectionCause.ROLLBACK:
+            self.run.before_rollback(self.name, plan.snapshot)
         journal = Journal(plan.steps, plan.snapshot.state["current"])
         try:
             after = self.send(plan, journal)

@@ -148,6 +148,8 @@ class LogMark(TypedDict):
     boot: str
     last: str
     repeats: int
+    is_pinned: bool
+    """This boot began with settings that were never proven, so all of its faults count until it ends."""
 
 
 class Holder(TypedDict):

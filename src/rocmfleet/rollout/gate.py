@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from rocmfleet.rollout.positions import FAILURES, PASSES, Position, Settings, Standing, names_of
 from rocmfleet.rollout.verdicts import is_ignored
 
-# These go before the rest of their group, but do not wait for each other.
-FIRST_IN_LINE = (Standing.RETRYING, Standing.STAGED)
-UNPROVEN = (*FIRST_IN_LINE, Standing.OPEN, Standing.SUSPECT)
+UNPROVEN = (Standing.RETRYING, Standing.STAGED, Standing.OPEN, Standing.SUSPECT)
+# Whom a host of each standing need not wait for: those that are no further on with the change than itself.
+GOES_BEFORE = {
+    Standing.RETRYING: (Standing.RETRYING,),
+    Standing.STAGED: (Standing.RETRYING, Standing.STAGED),
+    Standing.OPEN: (Standing.RETRYING, Standing.STAGED),
+}
 # Each is the end of a sentence about the host that holds its group.
 HOLDS_BECAUSE = {
     Standing.RETRYING: "has had these settings before without passing, so it goes first",
@@ -56,6 +60,7 @@ class Gate:
         self.rules, self.tried = rules, tried
         self.failures = {name: one for name, one in positions.items() if one.standing in FAILURES}
         self.unproven = {name: one for name, one in positions.items() if one.standing in UNPROVEN}
+        self.struck = {name: one for name, one in positions.items() if one.failed_with}
         self.holders: dict[str, dict[str, Standing]] = defaultdict(dict)
         self.passed: dict[str, set[frozenset[str]]] = defaultdict(set)
         for name, position in positions.items():
@@ -89,7 +94,7 @@ class Gate:
         """Why its group holds this host back; empty if it does not."""
         is_cleared = self.is_cleared(position)
         for other, standing in self.holders[position.group].items():
-            is_peer = standing in FIRST_IN_LINE and position.standing != Standing.WAITING
+            is_peer = standing in GOES_BEFORE.get(position.standing, ())
             if other != name and not is_peer and (standing == Standing.SUSPECT or not is_cleared):
                 return f"{other} {HOLDS_BECAUSE[standing]}"
         return ""
@@ -101,7 +106,18 @@ class Gate:
             other
             for other in self.bearing_on(name, position, self.unproven if untried else {})
             if untried & self.tried.untried_of(self.unproven[other])
-            and (position.standing == Standing.WAITING or self.unproven[other].standing not in FIRST_IN_LINE)
+            and self.unproven[other].standing not in GOES_BEFORE.get(position.standing, ())
+        ]
+
+    def failed_with_the_same(self, name: str, position: Position) -> list[str]:
+        """The hosts of this hardware that failed with a setting of this change, whatever they get now."""
+        untried = position.brings - self.tried.settings
+        if self.rules.retry or position.failed_with & untried:
+            return []
+        return [
+            other
+            for other, theirs in self.struck.items()
+            if other != name and theirs.hardware == position.hardware and theirs.failed_with & untried
         ]
 
     def spent_budget(self, name: str, position: Position) -> str:
@@ -116,10 +132,17 @@ class Gate:
             return holder
         if spent := self.spent_budget(name, position):
             return spent
-        failures = self.bearing_on(name, position, self.failures)
-        trying = [] if self.is_cleared(position) else self.trying_the_same(name, position)
-        if len(failures) + len(trying) > self.rules.budget:
+        if self.is_cleared(position):
+            return ""
+        at_stake = {*self.bearing_on(name, position, self.failures)}
+        trying = self.trying_the_same(name, position)
+        if len(at_stake.union(trying)) > self.rules.budget:
             return f"{listed(trying)} got the same settings first, and no host is proven with them yet"
+        failed = self.failed_with_the_same(name, position)
+        if len(at_stake.union(trying, failed)) > self.rules.budget:
+            return (
+                f"{listed(failed)} failed with some of these settings, and no host has passed with them since"
+            )
         return ""
 
 

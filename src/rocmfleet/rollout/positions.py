@@ -56,19 +56,22 @@ class Position:
     """The checks that it did not pass, if it counts as having passed without them."""
     brings: Settings = frozenset()
     """How the change differs from the host's last proven generation."""
-
-    @property
-    def suspects(self) -> Settings:
-        """What is most likely to blame if the host fails: the boot settings, if any changed."""
-        of_the_boot = frozenset(setting for setting in self.brings if setting.startswith(BOOT_PARTS))
-        shared = frozenset(setting for setting in self.brings if not setting.startswith(PER_HOST))
-        return of_the_boot or shared or self.brings
+    hardware: str = ""
+    failed_with: Settings = frozenset()
+    """The suspects of each change that it went back from, less those that it has passed with since."""
 
     def concerns(self, other: "Position") -> bool:
-        """Whether the other host is to get what this one got."""
+        """Whether the other host is to get what this one got, or any of its suspects."""
         if other.group == self.group or other.profile == self.profile:
             return True
-        return bool(self.brings) and self.suspects <= other.brings
+        return not suspects_among(self.brings).isdisjoint(other.brings)
+
+
+def suspects_among(brought: Settings) -> Settings:
+    """What is most likely to blame if a host fails with a change: the boot settings, if any changed."""
+    of_the_boot = frozenset(setting for setting in brought if setting.startswith(BOOT_PARTS))
+    shared = frozenset(setting for setting in brought if not setting.startswith(PER_HOST))
+    return of_the_boot or shared or brought
 
 
 def flattened(node: Any, path: str) -> Iterator[str]:

@@ -61,7 +61,7 @@ class Schedule:
         )
 
     def remember(self, name: str, position: Position) -> None:
-        if position.standing in NOT_REMEMBERED:
+        if position.standing in NOT_REMEMBERED and not position.failed_with:
             self.memory.pop(name, None)
         else:
             self.memory[name] = position
@@ -245,7 +245,7 @@ class Schedule:
             view = self.views.get(name)
             if name in absent:
                 if not is_spent:
-                    reasons[name] = "it is switched off or out of reach"
+                    reasons[name] = "switched off or out of reach"
             elif view and (name in self.busy or name in self.pending):
                 reason = view.busy_with or view.obstacles.gpu_holders
                 if reason and (

@@ -1,7 +1,10 @@
 """What a plan asks of a host, reduced to what a roll-out compares between hosts and between runs."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
+from rocmfleet.hardware.gpus import Gpu
+from rocmfleet.plan.model.desired import Desired
 from rocmfleet.plan.model.results import Level
 from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.policy import devices
@@ -16,6 +19,7 @@ class Target:
     key: str
     """The plan's key, which is what a host rejects."""
     group: str
+    hardware: str
     subject: str
     """What a proof has to name: these very GPUs, these settings and these checks."""
     settings: Settings
@@ -24,15 +28,19 @@ class Target:
     """The checks run in the login of a user who has start-up files."""
 
 
-def group_of(plan: Plan, left_out: list[str]) -> str:
-    gpus, desired = plan.snapshot.gpus, plan.desired
+def hardware_of(gpus: Sequence[Gpu]) -> str:
+    return " ".join(sorted(gpu.gfx for gpu in gpus))
+
+
+def group_of(gpus: Sequence[Gpu], desired: Desired, left_out: Sequence[str] = ()) -> str:
+    """`left_out` says why the host cannot have some of the settings, which then take no effect."""
     effective = {key: value for key, value in desired.data.items() if key not in PER_HOST}
     masks = (devices.MASK, devices.HIP_MASK)
     if any(name in desired.env for name in masks):
         # A mask names a card by its serial number. What takes effect is which kinds of card it shows.
         shown = sorted(gpu.gfx for gpu in devices.visible(gpus, desired.env))
         effective["env"] = {name: shown if name in masks else value for name, value in desired.env.items()}
-    return digest([sorted(gpu.gfx for gpu in gpus), sorted(settings_of(effective)), left_out])[:16]
+    return digest([hardware_of(gpus), sorted(settings_of(effective)), left_out])[:16]
 
 
 def target_of(plan: Plan, profile: Profile) -> Target:
@@ -47,7 +55,8 @@ def target_of(plan: Plan, profile: Profile) -> Target:
     return Target(
         profile=profile.digest,
         key=plan.key,
-        group=group_of(plan, left_out),
+        group=group_of(snapshot.gpus, plan.desired, left_out),
+        hardware=hardware_of(snapshot.gpus),
         subject=digest([cards, snapshot.rocm_version, plan.desired.data, left_out, asdict(chosen)])[:24],
         settings=settings_of(plan.desired.data),
         checks=frozenset(checks),

@@ -1,11 +1,19 @@
 """What one look at a host shows, and where the host stands by that."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from rocmfleet.host.records import Baseline, Rejection, RejectionCause, State
 from rocmfleet.host.store import generations
-from rocmfleet.rollout.positions import PASSES, Position, Settings, Standing, difference, settings_of
+from rocmfleet.rollout.positions import (
+    PASSES,
+    Position,
+    Settings,
+    Standing,
+    difference,
+    settings_of,
+    suspects_among,
+)
 from rocmfleet.rollout.targets import Target
 
 
@@ -88,10 +96,24 @@ class View:
             before = self.state["generations"][str(before)]["parent"]
         return difference(self.settings_at(before), self.target.settings)
 
+    @cached_property
+    def failed_with(self) -> Settings:
+        suspects: set[str] = set()
+        for number, generation in self.state["generations"].items():
+            rejection = self.state["rejected"].get(generation["key"])
+            if rejection and rejection["cause"] != RejectionCause.ROLLBACK:
+                before = self.settings_at(generation["last_proven"])
+                suspects |= suspects_among(difference(before, self.settings_at(int(number))))
+        if not suspects:
+            return frozenset()
+        return frozenset(suspects - self.settings_at(generations.last_proven(self.state)))
+
     @property
     def has_tried_it(self) -> bool:
         """Whether it has been the canary for these settings under another profile, and did not prove them."""
         if any(rejection.get("group") == self.target.group for rejection in self.state["rejected"].values()):
+            return True
+        if self.failed_with & self.brings:
             return True
         if not (self.state["baseline"] and self.can_go_back):
             return False
@@ -142,17 +164,19 @@ class View:
     @cached_property
     def position(self) -> Position:
         target, proof = self.target, self.state["proof"]
-        if self.standing in PASSES and proof:
-            return Position(
-                self.standing, target.group, target.profile, target.checks, frozenset(proof["ignored"])
-            )
-        # With its GPU down, a host would seem to be of another group than the one that it was tried for.
-        group = self.rejection.get("group") if self.rejection and not self.gpus_up else None
-        if self.baseline and not self.gpus_up:
-            group = self.baseline["group"]
-        return Position(
-            self.standing, group or target.group, target.profile, target.checks, brings=self.brings
+        position = Position(
+            self.standing,
+            target.group,
+            target.profile,
+            target.checks,
+            hardware=target.hardware,
+            failed_with=self.failed_with,
         )
+        if self.standing in PASSES and proof:
+            return replace(position, ignored=frozenset(proof["ignored"]))
+        # With its GPU down, a host would seem to be of another group than the one that it was tried for.
+        noted = None if self.gpus_up else self.baseline or self.rejection
+        return replace(position, group=(noted and noted.get("group")) or target.group, brings=self.brings)
 
 
 def rejection_of(state: State, target: Target, *, gpus_up: bool) -> Rejection | None:

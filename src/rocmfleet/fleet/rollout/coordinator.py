@@ -59,6 +59,7 @@ class Rollout:
         self.reports: dict[str, HostReport] = {}
         self.changed: dict[str, tuple[Change, ...]] = {}
         self.absent: set[str] = set()
+        self.ledger_failed = False
         self.overwriting: set[str] = set()
         """The hosts whose plan undoes a colleague's change."""
 
@@ -114,6 +115,7 @@ class Rollout:
                         ending: Ending = end.value
                         return ending
             except InputError as error:
+                self.ledger_failed = True
                 raise HostError(str(error)) from None
             try:
                 resume = partial(steps.send, host.perform(step))
@@ -156,25 +158,31 @@ class Rollout:
 
     def run(self, display: Display) -> list[HostReport]:
         give_up, announced = time.monotonic() + self.pace.wait, dict[str, str]()
-        while True:
-            with self.ledger.editing():
-                wave = self.schedule.next_wave()
+        while not self.ledger_failed:
+            self.ledger.load()
+            wave = self.schedule.next_wave()
             if wave:
                 self.run_wave(wave, display)
                 continue
             awaited, seconds_left = self.schedule.awaited(self.absent), give_up - time.monotonic()
             if not awaited or seconds_left <= 0:
-                return self.final_reports()
+                break
             if awaited != announced:
                 self.announce_wait(awaited, seconds_left, display)
                 announced = awaited
             time.sleep(min(RETRY_SECONDS, self.pace.wait / 20, seconds_left))
             self.survey(awaited, Quiet())
+        return self.final_reports()
 
     def final_reports(self) -> list[HostReport]:
         schedule, reports = self.schedule, dict(self.reports)
         for name, why in schedule.why_left().items():
             view = schedule.views[name]
+            if self.ledger_failed:
+                reports[name] = reporting.deferred(
+                    reports[name], "the ledger could not be kept", "Mend that first."
+                )
+                continue
             is_only_busy = why in (view.obstacles.temporary, view.obstacles.gpu_holders)
             reports[name] = (reporting.deferred if is_only_busy else reporting.left_alone)(reports[name], why)
         for name in schedule.busy - self.absent:

@@ -44,7 +44,7 @@ class HostRollout:
         self.verified: list[Check | Finding] = []
         """What the checks showed with the change."""
         self.examined: verdicts.Verdict | None = None
-        """What they showed after the host went back."""
+        """What they last showed without it: before the change, or after the host went back."""
         self.has_rebooted = False
         self.may_retry, self.must_retry = True, False
 

@@ -20,6 +20,7 @@ POLL_SECONDS = 1.0
 # Each look is a login, and the boot unit does not fall back under a login.
 TRIAL_POLL_SECONDS = 4.0
 SHUTDOWN_TIMEOUT = 20
+NOT_DOWN = "it did not go down"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def reboot(session: Session, plan: Plan, timeouts: RebootTimeouts) -> None:
         connection.call(reboot_if_idle)
     except LinkLostError:
         connection.progress("going down")
-    deadline, back_at, last = time.monotonic() + timeouts.reboot, None, "it did not go down"
+    deadline, back_at, last = time.monotonic() + timeouts.reboot, None, NOT_DOWN
     progress, connection.progress = connection.progress, lambda _: None
     try:
         while time.monotonic() < deadline:
@@ -69,7 +70,8 @@ def reboot(session: Session, plan: Plan, timeouts: RebootTimeouts) -> None:
             except RefusedError:
                 raise
             except HostError as error:
-                last = error.message
+                if time.monotonic() < deadline or last == NOT_DOWN:  # The last look may be cut short.
+                    last = error.message
                 continue
             if snapshot.boot_id == before:
                 last = "its boot id is unchanged"

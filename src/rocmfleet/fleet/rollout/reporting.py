@@ -11,10 +11,16 @@ from rocmfleet.rollout.positions import Standing
 from rocmfleet.rollout.turn import Ending, Turn
 
 LATER = "Run again later, or give --wait."
+WAYS_ON = "See to that host or correct the profile. --retry and --max-failures go on in spite of a failure."
 NOTHING_RAN = Finding(
     Level.NOTE,
     "Nothing ran on the GPU: this is proven by its settings, its driver and its kernel log alone.",
-    "Choose workloads under `checks` to show more.",
+    "A workload under `checks` that runs would show more.",
+)
+PROVEN_EARLIER = Finding(
+    Level.NOTE,
+    "Proven earlier in this boot, so the checks were not run again.",
+    "`rocmfleet verify` runs them.",
 )
 LOST = Finding(
     Level.ERROR,
@@ -50,7 +56,7 @@ def as_seen(name: str, sighting: Sighting, ignored: tuple[str, ...]) -> HostRepo
     if view.standing != Standing.PROVEN or not proof:
         return report
     verdict, warnings = verdicts.judge(report.checks, ignored)
-    notes = [] if proof["ran_programs"] else [NOTHING_RAN]
+    notes = [PROVEN_EARLIER] if proof["ran_programs"] else [PROVEN_EARLIER, NOTHING_RAN]
     if proof["ignored"]:
         notes.append(
             Finding(Level.WARNING, f"It is proven without {', '.join(proof['ignored'])}, which you ignore.")
@@ -65,7 +71,7 @@ def left_alone(report: HostReport, why: str) -> HostReport:
         hint = "`rocmfleet rollback` undoes the run that gave it the change."
         return telling(report, report.status, Finding(Level.NOTE, f"Left as it is: {why}.", hint))
     status = HostStatus.DEFERRED if report.status == HostStatus.OK else report.status
-    return telling(report, status, Finding(Level.NOTE, f"Left untouched: {why}."))
+    return telling(report, status, Finding(Level.NOTE, f"Left untouched: {why}.", WAYS_ON))
 
 
 def deferred(report: HostReport, why: str, hint: str = LATER) -> HostReport:
@@ -97,11 +103,11 @@ def gone_back(host: HostRollout, turn: Turn) -> HostReport:
     else:
         there = "which passes its checks" if host.examined.is_clean else "where not every check could run"
     message = f"Rolled back to generation {view.state['current']}, {there}."
-    hint = "Correct the profile, then run again." + way_on(turn.failures)
-    # That the host now refuses the profile is no news to the run that took it back.
-    findings = [
-        one for one in report.findings if host.changes is None or one not in host.sighting.plan.findings
-    ]
+    if host.changes is None and view.rejection and not turn.failures:
+        message += f" In an earlier run, {view.rejection['message']}."
+    hint = "Correct the profile and run again, or give --retry." + way_on(turn.failures)
+    # The plan says the same in other words.
+    findings = [one for one in report.findings if one not in host.sighting.plan.findings]
     report = replace(report, findings=tuple(findings), reboot=view.needs_reboot)
     return telling(report, HostStatus.ROLLED_BACK, Finding(Level.ERROR, message, hint))
 
@@ -121,9 +127,20 @@ def kept(report: HostReport, turn: Turn, ending: Ending) -> HostReport:
     status = report.status
     if ending in (Ending.FLAKY, Ending.OWN_FILES) or status == HostStatus.OK:
         status = HostStatus.UNVERIFIED
-    return telling(
-        report, status, Finding(Level.WARNING, message, "Mend that, then run again." + way_on(in_the_way))
-    )
+    hint = "Mend that, then run again."
+    if ending == Ending.OLD_FAULTS and turn.view.target.has_own_user:
+        hint = "Mend that, then run again. The start-up files of `checks.user` may be the cause."
+    return telling(report, status, Finding(Level.WARNING, message, hint + way_on(in_the_way)))
+
+
+def passed_over(report: HostReport, examined: verdicts.Verdict | None) -> HostReport:
+    """The report of a host that was checked as it is, and then not changed."""
+    failing = sorted({check.fault for check in examined.having(Result.FAILED)}) if examined else []
+    if not failing:
+        return report
+    message = f"As it is now, without this change, it fails {', '.join(failing)}."
+    hint = "`rocmfleet verify` says why. `rocmfleet rollback --limit HOST` undoes its own last change."
+    return telling(report, report.status, Finding(Level.WARNING, message, hint))
 
 
 def by_ending(host: HostRollout, turn: Turn, ending: Ending) -> HostReport:
@@ -145,8 +162,10 @@ def by_ending(host: HostRollout, turn: Turn, ending: Ending) -> HostReport:
         case Ending.PROVEN:
             proof = view.state["proof"]
             return report if proof and proof["ran_programs"] else telling(report, report.status, NOTHING_RAN)
-        case Ending.AS_FOUND | Ending.NOT_ADMITTED:
+        case Ending.AS_FOUND:
             return report
+        case Ending.NOT_ADMITTED:
+            return passed_over(report, host.examined)
     return kept(report, turn, ending)
 
 

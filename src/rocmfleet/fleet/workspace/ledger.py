@@ -22,7 +22,7 @@ from rocmfleet.report.saving import replace_file
 from rocmfleet.rollout.positions import Position, Standing
 
 FORMAT = 1
-FOLDER = ".rocmfleet"
+FOLDER, NAME = ".rocmfleet", "ledger.json"
 
 
 @dataclass(frozen=True)
@@ -44,48 +44,63 @@ def folder_for(root: Path) -> Path:
 
 
 def position_from(stored: dict[str, Any]) -> Position:
-    sets = {key: frozenset(map(str, stored[key])) for key in ("checks", "ignored", "brings")}
-    return Position(Standing(stored["standing"]), str(stored["group"]), str(stored["profile"]), **sets)
+    sets: dict[str, Any] = {
+        key: frozenset(map(str, stored[key])) for key in ("checks", "ignored", "brings", "failed_with")
+    }
+    texts = {key: str(stored[key]) for key in ("group", "profile", "hardware")}
+    return Position(standing=Standing(stored["standing"]), **{**texts, **sets})
+
+
+def problem(path: Path, message: str, hint: str) -> InputError:
+    return InputError(Problem(str(path), message, hint))
 
 
 class Ledger:
     def __init__(self, root: Path, hosts: Collection[str]) -> None:
         """`hosts` are all those of the inventory. Any other is forgotten."""
         self.folder, self.hosts = folder_for(root), set(hosts)
-        self.path = self.folder / "ledger.json"
+        self.path = self.folder / NAME
+        # A user who cannot write the fleet folder's own ledger still goes by it.
+        self.sources = {root / FOLDER / NAME, self.path}
         self.positions: dict[str, Position] = {}
         self.last_run: RunRecord | None = None
-        self.read_at = ""
+        self.read_at: list[str] = []
 
-    def problem(self, message: str, hint: str) -> InputError:
-        return InputError(Problem(str(self.path), message, hint))
+    def signatures(self) -> list[str]:
+        return [signature(str(path)) for path in self.sources if path.exists()]
+
+    def read(self, path: Path) -> None:
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format"] > FORMAT:
+                raise problem(
+                    path, "It was written by a newer release.", "Upgrade rocmfleet on this machine."
+                )
+            self.positions |= {
+                name: position_from(one) for name, one in stored["hosts"].items() if name in self.hosts
+            }
+            if run := stored["last_run"]:
+                self.last_run = RunRecord(
+                    run["id"], float(run["time"]), dict(run["profiles"]), list(run["changed"])
+                )
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            hint = "Delete it. Hosts that failed and are now switched off are then forgotten."
+            raise problem(path, "It is damaged.", hint) from None
 
     def load(self) -> None:
         """Bring the attributes up to date. `positions` stays the same object."""
         try:
-            now = signature(str(self.path)) if self.path.exists() else ""
-            if now == self.read_at:
-                return
-            stored: dict[str, Any] = (
-                json.loads(self.path.read_bytes()) if now else {"format": FORMAT, "hosts": {}}
-            )
-            if stored["format"] > FORMAT:
-                raise self.problem("It was written by a newer release.", "Upgrade rocmfleet on this machine.")
-            positions = {
-                name: position_from(one) for name, one in stored["hosts"].items() if name in self.hosts
-            }
-            run = stored.get("last_run")
-            self.last_run = run and RunRecord(
-                run["id"], float(run["time"]), dict(run["profiles"]), list(run["changed"])
-            )
+            now = self.signatures()
+            if now != self.read_at:
+                self.positions.clear()
+                self.last_run = None
+                for path in sorted(filter(Path.exists, self.sources), key=os.path.getmtime):
+                    self.read(path)
+                self.read_at = now
         except OSError as error:
-            raise self.problem(f"{error.strerror}.", "Make it readable.") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            hint = "Delete it. Hosts that failed and are now switched off are then forgotten."
-            raise self.problem("It is damaged.", hint) from None
-        self.positions.clear()
-        self.positions.update(positions)
-        self.read_at = now
+            raise problem(
+                Path(error.filename or self.path), f"{error.strerror}.", "Make it readable."
+            ) from None
 
     def save(self) -> None:
         stored = {
@@ -94,10 +109,10 @@ class Ledger:
             "last_run": self.last_run and asdict(self.last_run),
         }
         replace_file(self.path, json.dumps(stored, default=sorted) + "\n")
-        self.read_at = signature(str(self.path))
+        self.read_at = self.signatures()
 
     def make_folder(self) -> None:
-        if not self.folder.exists():
+        if not self.folder.is_dir():
             self.folder.mkdir(parents=True, exist_ok=True)
             shutil.copymode(self.folder.parent, self.folder)  # Those who share the fleet folder share this.
             (self.folder / ".gitignore").write_text("*\n")
@@ -120,8 +135,8 @@ class Ledger:
                     if (self.positions, self.last_run) != before:
                         self.save()
         except OSError as error:
-            raise self.problem(
-                f"It cannot be written: {error.strerror}.", "Fix that, then run again."
+            raise problem(
+                self.path, f"It cannot be written: {error.strerror}.", "Fix that, then run again."
             ) from None
 
     def is_finishing(self, host: str, state: State, profiles: Mapping[str, str]) -> bool:

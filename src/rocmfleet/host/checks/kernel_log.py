@@ -43,7 +43,7 @@ def read_with_owners() -> LogReading:
 
 def end_of(logged: list[str], boot_id: str) -> LogMark:
     last = logged[-1] if logged else ""
-    return {"boot": boot_id, "last": last, "repeats": logged.count(last)}
+    return {"boot": boot_id, "last": last, "repeats": logged.count(last), "is_pinned": False}
 
 
 def present_end() -> LogMark:

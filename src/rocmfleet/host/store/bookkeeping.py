@@ -60,10 +60,17 @@ def note_change(state: State, intent: Intent, end_of_log: Callable[[], LogMark])
         return
     if state["proof"]:
         state["proof"] = {**state["proof"], "boot": ""}
+    mark, now = state["log_mark"], end_of_log()
+    if mark and mark["is_pinned"] and mark["boot"] == now["boot"]:
+        return
     # Neither mending drift nor a change on top of untried boot settings makes their faults old ones.
     starts_afresh = state["current"] != before and not had_unproven_boot
-    if was_proven or starts_afresh or intent["command"] != Command.APPLY:
-        state["log_mark"] = end_of_log()
+    # A way back that was cut off may have left the rejected settings in the initramfs.
+    may_have_booted_them = had_unproven_boot or (state["unfinished"] and state["rejected"])
+    if may_have_booted_them and mark and mark["boot"] != now["boot"]:
+        state["log_mark"] = {"boot": now["boot"], "last": "", "repeats": 0, "is_pinned": True}
+    elif was_proven or starts_afresh or intent["command"] != Command.APPLY:
+        state["log_mark"] = now
 
 
 def note_verdict(state: State, proof: Proof | None) -> None:

@@ -37,7 +37,7 @@ RECORD_KEYS = {
     "last_run": {"id", "time", "before"},
     "proof": {"subject", "boot", "ignored", "ran_programs"},
     "baseline": {"profile", "group", "back_to", "faults", "passed"},
-    "log_mark": {"boot", "last", "repeats"},
+    "log_mark": {"boot", "last", "repeats", "is_pinned"},
     "rocm_link": {"link", "target", "automatic", "ours"},
     "boot": {"id", "dropped", "reasons"},
     "trial": {"loader", "good", "undo"},
