@@ -115,6 +115,16 @@ def test_a_module_that_panics_falls_back_to_the_stock_one(vm, fleet):
     assert vm.run("cat /sys/module/amdgpu/parameters/cwsr_enable") == "1\n"
 
 
+def test_a_users_own_unit_defers_a_reboot_and_their_systemd_does_not(vm, fleet):
+    as_user = "setpriv --reuid=1001 env XDG_RUNTIME_DIR=/run/user/1001"
+    fleet.profile("kernel_args: [iommu=pt]")
+    vm.run(f"systemctl start user@1001; {as_user} systemd-run --user --unit=training sleep 1h")
+    assert "is running sleep" in fleet.json("rollout", "--dry", status=3).out
+
+    vm.run(f"{as_user} systemctl --user stop training; pgrep -u 1001 systemd")
+    assert "apply, reboot, verify" in fleet.json("rollout", "--dry", status=3).out
+
+
 def test_services_inhibitors_and_removal(vm, fleet):
     value = '50% of "it" `now`'
     vm.run("""

@@ -71,7 +71,7 @@ def test_from_a_bare_host_to_packages_a_patched_runtime_and_a_module(lab, fleet)
     assert allocations(fleet, rdna1) == stock
     fleet.run("rollback", "-y", "-l", "ws002", seconds=3600)
     assert allocations(fleet, rdna1) == patched["ws002"]
-    fleet.run("rollback", "-y", "-l", "ws002", seconds=3600)
+    fleet.run("rollback", "-y", "--to=0", "-l", "ws002", seconds=3600)
     assert (
         rdna1.run(
             "ldconfig -p | grep -c hsa-runtime || true; modinfo -k $(ls /lib/modules | tail -1) -F description amdgpu"

@@ -6,12 +6,14 @@ import pytest
 
 from rocmfleet.host import paths, server
 from rocmfleet.host.errors import RefusedError
-from rocmfleet.host.store import migration, state
+from rocmfleet.host.store import generations, migration, state
 from rocmfleet.plan import planner
 from rocmfleet.plan.model.calls import parameters_of
 from rocmfleet.plan.model.desired import Desired
 from rocmfleet.plan.model.goals import Remove
+from rocmfleet.plan.model.results import Cause, Check, Result
 from rocmfleet.plan.model.snapshot import Snapshot
+from rocmfleet.rollout.verdicts import Verdict
 from tests.support.fleet import ROOT
 from tests.support.planning import host, stored
 
@@ -43,6 +45,30 @@ def test_format_1_opens_whole():
         assert after["generations"][number] == kept | {"last_proven": int(number), "commit": ""}
     for kept in after["generations"].values():
         assert Desired.from_data(kept["desired"]).data == kept["desired"]
+
+
+@pytest.mark.parametrize(
+    ("parts", "last_proven"),
+    [
+        ({"rollout": {}, "boot": {}}, "current"),
+        ({"rollout": {}, "unfinished": ["/etc/environment"]}, "parent"),
+        ({"rollout": {"profile": "digest", "faults": ["kernel log (reset)"], "back_to": 0}}, "as found"),
+    ],
+)
+def test_where_a_host_of_format_1_would_go_back_to(parts, last_proven):
+    old = json.loads(FIRST) | parts
+    old["history"].append(old["history"][-1] | {"what": "apply lab"})
+    numbers = {
+        "current": old["current"],
+        "parent": old["generations"][str(old["current"])]["parent"],
+        "as found": 0,
+    }
+    assert generations.last_proven(state.parse(json.dumps(old))) == numbers[last_proven]
+
+
+def test_an_old_fault_that_0_1_0_noted_is_still_old():
+    reset = Check("kernel log", Result.FAILED, "1 x reset: GPU reset begin!", cause=Cause.RESET)
+    assert not Verdict((reset,)).new_failures(["kernel log (reset)"])
 
 
 def test_format_1_owns_the_files_of_its_generation_and_no_others():

@@ -41,7 +41,11 @@ class Verdict:
         return any(check.is_workload or check.name in PROGRAMS for check in self.having(Result.PASSED))
 
     def new_failures(self, old_faults: Collection[str]) -> list[Check]:
-        return [check for check in self.having(Result.FAILED) if signature(check) not in old_faults]
+        """A baseline of 0.1.0 names a fault of the kernel's log by its kind alone."""
+        failed = self.having(Result.FAILED)
+        return [
+            check for check in failed if signature(check) not in old_faults and check.fault not in old_faults
+        ]
 
     def no_longer_run(self, passed_before: Collection[str]) -> list[Check]:
         """The checks that passed before, and now cannot run for a reason that is not another person."""
