@@ -43,14 +43,14 @@ def test_a_bad_change_harms_one_host_whatever_becomes_of_it(fleet, start):
 
 @pytest.mark.parametrize("canary_is", ["free", "busy", "off"])
 def test_a_host_that_failed_goes_first_with_any_setting_that_it_failed_with(fleet, start, canary_is):
-    spared, canary = start("gfx1031", "gfx1031")
-    fleet.profile("env: {STAGE: '1', BAD: '1'}\n" + SMOKE)
+    spared, canary = start("gfx1100", "gfx1031")
+    fleet.profile("env: {STAGE: '1', BAD: '1'}\n" + SMOKE, gpu=ANY)
     roll_out(fleet, "--limit", canary.name)
     if canary_is == "busy":
         canary.run("setsid sleep 600 3</dev/kfd >/dev/null 2>&1 &")
     elif canary_is == "off":
         canary.power_off()
-    fleet.profile("env: {STAGE: '2', BAD: '1'}\n" + SMOKE)
+    fleet.profile("env: {STAGE: '2', BAD: '1'}\n" + SMOKE, gpu=ANY)
     roll_out(fleet, status=None)
     assert not spared.path(paths.STATE).exists()
 

@@ -80,3 +80,14 @@ def test_a_slow_survey_does_not_overwrite_what_another_run_has_noted_since():
     list(slow)
 
     assert not other.state["serial"]
+
+
+def test_what_a_host_failed_with_is_remembered_while_it_waits_for_another_change():
+    world, memory = world_of("aa", "fails"), {}
+    canary, other = world.hosts.values()
+    world.play(Run(world, memory))
+    canary.profile, canary.work = Profile("2"), "job"
+    world.play(Run(world, memory))
+    canary.is_on = False
+
+    assert not world.play(Run(world, memory)).waves and not other.variable
