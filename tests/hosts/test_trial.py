@@ -68,3 +68,15 @@ def test_an_unhealthy_boot_reboots_into_the_fallback_which_restores_the_files(fl
     assert (status.host["state"], status.host["generation"]) == ("rolled-back", 1)
     assert why in status.out
     assert fleet.json("rollout", "-y", status=1).host["state"] == "rolled-back"
+
+
+def test_a_roll_out_says_why_a_trial_failed_and_claims_no_check_that_it_did_not_make(fleet, host):
+    pretend_grub(host)
+    put(host, "/lab/cmdline", paths.FALLBACK_ARG)
+    put(host, "/lab/quirk.sh", f"mkdir -p /run/systemd/system\n{TRIAL_COMMAND}\n")
+    fleet.profile(OPTION)
+
+    result = fleet.json("rollout", "-y", status=1)
+
+    assert result.host["state"] == "rolled-back"
+    assert "its trial boot failed" in result.out and "passes its checks" not in result.out

@@ -131,6 +131,7 @@ class HostRollout:
             session.look(plan.goal)
             plan = session.plan(plan.goal)
         self.may_retry = self.must_retry = False
+        self.examined = None
         if plan.changes:
             self.verified = []
         session.changes_made = ()
