@@ -3,7 +3,7 @@
 import pytest
 
 from rocmfleet.host import paths
-from tests.support.acts import OPTION, QUICK_IMAGE, TRIAL_COMMAND, boot_into_trial, pretend_grub, text_of
+from tests.support.acts import OPTION, QUICK_IMAGE, TRIAL_COMMAND, boot_into_trial, pretend_grub, put, text_of
 from tests.support.fleet import fingerprint, shadow
 
 LOADER = "/etc /boot/grub"

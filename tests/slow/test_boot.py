@@ -109,7 +109,9 @@ def test_a_module_that_panics_falls_back_to_the_stock_one(vm, fleet):
     fleet.profile(archives.driver(fleet, crash))
     assert "that the kernel ships" in fleet.run("plan").out
 
-    assert roll_out(fleet, status=1).host["state"] == "rolled-back"
+    result = roll_out(fleet, status=1)
+
+    assert result.host["state"] == "rolled-back", result.text
 
     assert "/kernel/drivers/" in vm.run("modinfo -n amdgpu")
     assert vm.run("cat /sys/module/amdgpu/parameters/cwsr_enable") == "1\n"
