@@ -70,13 +70,14 @@ def test_an_unhealthy_boot_reboots_into_the_fallback_which_restores_the_files(fl
     assert fleet.json("rollout", "-y", status=1).host["state"] == "rolled-back"
 
 
-def test_a_roll_out_says_why_a_trial_failed_and_claims_no_check_that_it_did_not_make(fleet, host):
+@pytest.mark.parametrize("hardware", ["true", "rm -r /sys/devices/virtual/kfd /sys/bus/pci/devices"])
+def test_a_roll_out_says_why_a_trial_failed_and_claims_no_more(fleet, host, hardware):
     pretend_grub(host)
     put(host, "/lab/cmdline", paths.FALLBACK_ARG)
-    put(host, "/lab/quirk.sh", f"mkdir -p /run/systemd/system\n{TRIAL_COMMAND}\n")
+    put(host, "/lab/quirk.sh", f"mkdir -p /run/systemd/system\n{TRIAL_COMMAND}\n{hardware}\n")
     fleet.profile(OPTION)
 
-    result = fleet.json("rollout", "-y", status=1)
+    result = fleet.json("rollout", "-y", "--gpu-timeout=1s", status=1)
 
     assert result.host["state"] == "rolled-back"
     assert "its trial boot failed" in result.out and "passes its checks" not in result.out

@@ -196,6 +196,7 @@ def fall_back(state: State, trial: Trial) -> None:
         if failed:
             rejection = Rejection(cause=RejectionCause.TRIAL, message="its trial boot failed: " + why)
             if state["baseline"]:
+                rejection["profile"] = state["baseline"]["profile"]
                 rejection["group"] = state["baseline"]["group"]
             state["rejected"][state["generations"][str(failed)]["key"]] = rejection
         state["current"], state["boot"] = trial["good"], None
