@@ -13,9 +13,9 @@ import pytest
 from rocmfleet.host import paths
 from rocmfleet.host.wire import BYTECODE
 from tests.support import archives
+from tests.support.acts import OPTION
 from tests.support.fleet import eventually, fingerprint, shadow
 
-OPTION = "module_options: {amdgpu: {noretry: 0}}\n"
 PASSWORD = "open sesame$1"
 NEED_PASSWORD = f"echo 'admin:{PASSWORD}' | chpasswd; echo 'admin ALL=(ALL) ALL' > /etc/sudoers.d/admin"
 FULL = "cp -a {0} /run/kept; mount -t tmpfs -o size=100m,mode=755 full {0}; cp -a /run/kept/. {0}; cat /dev/zero > {0}/fill || true"

@@ -3,19 +3,14 @@
 import pytest
 
 from rocmfleet.host import paths
-from tests.support.acts import OPTION, allergic, as_student, detach, having, log, put, swap_gpus
+from tests.support.acts import OPTION, SMOKE, allergic, as_student, detach, having, log, put, swap_gpus
 from tests.support.fleet import shadow
 
 # It fails in each run whose number is a line of /tmp/fail-at.
 FLAKY = (
     """checks: {commands: {smoke: 'echo >> /tmp/runs; ! grep -qsx $(wc -l < /tmp/runs) /tmp/fail-at'}}\n"""
 )
-SMOKE = """checks: {commands: {smoke: 'test -z "$BAD"'}}\n"""
 PAGE_FAULT = "[ 40.0] amdgpu: [gfxhub] page fault (src_id:0)\n[ 40.0] amdgpu:  in process python pid {0} thread python pid {0}"
-
-
-def roll_out(fleet, *options, status=0):
-    return fleet.json("rollout", "-y", *options, status=status)
 
 
 def fail_in_runs(host, *numbers):
@@ -36,8 +31,17 @@ def test_mending_drift_never_goes_back(fleet, host, first):
     fleet.run(first, "-y")
     host.run(f"chmod 664 {paths.SHELL}")
     fail_in_runs(host, 1, 2, 3)
-    assert roll_out(fleet, status=1).host["state"] == "failed"
+    assert fleet.roll_out(status=1).host["state"] == "failed"
     assert having([host], "10.3.0")
+
+
+def test_a_host_that_fails_and_is_busy_at_the_second_try_is_reported_as_failed(fleet, host):
+    smoke = 'test -z "$BAD" || { touch /tmp/failed; until test -e /tmp/taken; do sleep 0.1; done; false; }'
+    fleet.profile(f"env: {{BAD: '1'}}\nchecks: {{commands: {{smoke: '{smoke}'}}}}")
+    student = "until test -e /tmp/failed; do sleep 0.1; done; exec 3</dev/kfd; touch /tmp/taken; sleep 600"
+    detach(host, student, "root")
+    assert fleet.roll_out(status=1).host["state"] == "failed"
+    assert having([host], "BAD")
 
 
 def test_a_check_that_fails_once_undoes_nothing_and_proves_nothing(fleet, start):
@@ -45,19 +49,19 @@ def test_a_check_that_fails_once_undoes_nothing_and_proves_nothing(fleet, start)
     fleet.profile("env: {STAGE: new}\n" + FLAKY)
     fail_in_runs(hosts[0], 2)
 
-    assert roll_out(fleet, status=3).states == {"ws001": "unverified", "ws002": "changes-pending"}
-    roll_out(fleet)
+    assert fleet.roll_out(status=3).states == {"ws001": "unverified", "ws002": "changes-pending"}
+    fleet.roll_out()
     assert len(having(hosts, "STAGE")) == 2
 
 
 def test_going_back_passes_over_a_generation_that_never_booted(fleet, host):
     allergic(host, "echo 'amdgpu: ring gfx timeout' >> /run/lab/kernel.log")
     fleet.profile("env: {A: '1'}")
-    roll_out(fleet)
+    fleet.roll_out()
     for value in range(2, 9):  # More than a host keeps.
         fleet.profile(OPTION + f"env: {{A: '{value}'}}")
         fleet.apply()
-    assert roll_out(fleet, status=1).host["generation"] == 1
+    assert fleet.roll_out(status=1).host["generation"] == 1
 
 
 def test_a_fault_of_boot_settings_is_not_made_old_by_a_further_change(fleet, host):
@@ -66,16 +70,16 @@ def test_a_fault_of_boot_settings_is_not_made_old_by_a_further_change(fleet, hos
     fleet.apply()
     host.reset()
     fleet.profile(OPTION + "env: {A: '1'}")
-    assert roll_out(fleet, status=1).host["generation"] == 0
+    assert fleet.roll_out(status=1).host["generation"] == 0
 
 
 def test_a_fault_of_boot_settings_is_not_made_old_by_taking_them_off_and_on(fleet, host):
     allergic(host, "echo 'amdgpu: ring gfx timeout' >> /run/lab/kernel.log")
     fleet.profile(OPTION + "reboot: manual")
-    roll_out(fleet, status=3)
+    fleet.roll_out(status=3)
     host.reset()
-    roll_out(fleet, status=1)
-    assert roll_out(fleet, "--retry", status=1).host["state"] == "rolled-back"
+    fleet.roll_out(status=1)
+    assert fleet.roll_out("--retry", status=1).host["state"] == "rolled-back"
 
 
 def test_what_apply_left_in_working_order_is_where_a_host_goes_back_to(fleet, host):
@@ -83,15 +87,15 @@ def test_what_apply_left_in_working_order_is_where_a_host_goes_back_to(fleet, ho
     fleet.apply()
     log(host, "amdgpu: ring gfx timeout")
     fleet.profile("fixes: [gfx-override]\nenv: {BAD: '1'}\n" + SMOKE)
-    assert roll_out(fleet, status=1).host["generation"] == 1
+    assert fleet.roll_out(status=1).host["generation"] == 1
 
 
 def test_a_host_that_is_no_better_without_the_change_gets_it_again(fleet, host):
     fleet.profile("fixes: [gfx-override]\nchecks: {commands: {typo: 'false'}}")
     fleet.apply()
-    assert "without this change too" in roll_out(fleet, status=1).out
+    assert "without this change too" in fleet.roll_out(status=1).out
     serial = host.run(f"grep -o '\"serial\": [0-9]*' {paths.STATE}")
-    roll_out(fleet, status=1)
+    fleet.roll_out(status=1)
     assert having([host], "10.3.0") and having([host], serial.strip(), paths.STATE)
 
 
@@ -102,7 +106,7 @@ def test_whose_fault_in_the_kernel_log_it_is(fleet, host, owner):
     fleet.profile("env: {STAGE: new}")
     counts = owner in ("the system", "nobody")
 
-    result = roll_out(fleet, status=int(counts))
+    result = fleet.roll_out(status=int(counts))
 
     assert result.host["state"] == ("rolled-back" if counts else "ok")
     assert counts or "It does not count against the change" in result.out
@@ -112,7 +116,7 @@ def test_a_fault_of_a_check_counts_although_the_check_exits_0(fleet, host):
     host.run("chmod 666 /run/lab/kernel.log")
     put(host, "/opt/smoke", f'[ -z "$STAGE" ] || echo "{PAGE_FAULT.format("$$")}" >> /run/lab/kernel.log\n')
     fleet.profile("env: {STAGE: new}\nchecks: {commands: {smoke: sh /opt/smoke}}")
-    assert roll_out(fleet, status=1).checks["kernel faults during the run"] == "failed"
+    assert fleet.roll_out(status=1).checks["kernel faults during the run"] == "failed"
 
 
 @pytest.mark.parametrize(("reboot", "state"), [("when-idle", "rolled-back"), ("manual", "unverified")])
@@ -121,40 +125,40 @@ def test_under_new_boot_settings_a_process_that_has_ended_may_be_the_desktop(fle
     allergic(host, "cat /lab/fault >> /run/lab/kernel.log")
     fleet.profile(OPTION + f"reboot: {reboot}")
     if reboot == "manual":
-        roll_out(fleet, status=3)
+        fleet.roll_out(status=3)
         host.reset()
-    assert roll_out(fleet, status=None).host["state"] == state
+    assert fleet.roll_out(status=None).host["state"] == state
 
 
 def test_a_fault_from_before_the_change_is_only_reported(fleet, host):
     log(host, "amdgpu: ring gfx timeout")
     fleet.profile("env: {STAGE: new}")
-    assert "From before the change" in roll_out(fleet).out
+    assert "From before the change" in fleet.roll_out().out
 
 
 def test_a_students_dotfile_is_reported_and_undoes_nothing(fleet, host):
     as_student(host, "echo 'export MIOPEN_FIND_MODE=NORMAL' >> .profile")
     fleet.profile("env: {MIOPEN_FIND_MODE: FAST}\nchecks: {user: student1}")
-    assert "the start-up files of student1" in roll_out(fleet).out
+    assert "the start-up files of student1" in fleet.roll_out().out
 
     as_student(host, """echo '[ -z "$STAGE" ] || export BAD=1' >> .profile""")
     fleet.profile("env: {STAGE: new}\n" + SMOKE.replace("checks: {", "checks: {user: student1, "))
-    assert "only with the user's own start-up files" in roll_out(fleet, status=3).out
+    assert "only with the user's own start-up files" in fleet.roll_out(status=3).out
     assert having([host], "STAGE")
 
 
 def test_a_proof_ends_with_the_boot_the_card_or_the_checks(fleet, host):
     fleet.profile("env: {STAGE: new}", gpu="rdna2")
-    assert "Nothing ran on the GPU" in roll_out(fleet).out
-    again = roll_out(fleet)
+    assert "Nothing ran on the GPU" in fleet.roll_out().out
+    again = fleet.roll_out()
     assert "Nothing ran on the GPU" in again.out and "Proven earlier" in again.out and not again.err
 
     fleet.profile("env: {STAGE: new}\nchecks: {commands: {smoke: test ! -e /broken}}", gpu="rdna2")
-    assert "Nothing ran on the GPU" not in roll_out(fleet).out
+    assert "Nothing ran on the GPU" not in fleet.roll_out().out
     host.run("touch /broken")
     for act in (host.reset, lambda: swap_gpus(host, "gfx1030")):
         act()
-        assert roll_out(fleet, status=1).host["state"] == "failed"
+        assert fleet.roll_out(status=1).host["state"] == "failed"
     assert having([host], "STAGE")
 
 
@@ -164,18 +168,18 @@ def test_going_back_is_finished_once_the_host_is_free(fleet, host):
         "setsid sleep 600 3</dev/kfd >/dev/null 2>&1 & echo 'amdgpu: ring gfx timeout' >> /run/lab/kernel.log",
     )
     fleet.profile(OPTION)
-    assert "which needs a reboot" in roll_out(fleet, status=1).out
+    assert "which needs a reboot" in fleet.roll_out(status=1).out
     assert fleet.json("status", status=1).host["reboot"]
 
     host.run("pkill -f '^sleep 600'")
 
-    assert not roll_out(fleet, status=1).host["reboot"]
+    assert not fleet.roll_out(status=1).host["reboot"]
     assert host.run("cat /sys/module/amdgpu/parameters/noretry") == "-1\n"
 
 
 def test_a_hand_made_option_that_comes_back_asks_for_a_reboot(fleet, host):
     put(host, "/etc/modprobe.d/amdgpu.conf", "options amdgpu runpm=0\n")
     fleet.profile("adopt: [/etc/modprobe.d/amdgpu.conf]")
-    roll_out(fleet)
+    fleet.roll_out()
     fleet.profile("")
     assert fleet.apply().host["reboot"]

@@ -10,10 +10,9 @@ import time
 import pytest
 
 from rocmfleet.host import paths
+from tests.support.acts import OPTION, boot_id, text_of
 from tests.support.fleet import BIN, ROOT, eventually, fingerprint, shadow
 
-OPTION = "module_options: {amdgpu: {noretry: 0}}\n"
-BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 NORETRY = "cat /sys/module/amdgpu/parameters/noretry"
 # Made-up hardware that faults when noretry is 0.
 ALLERGIC = """echo 'if [ "$(cat /sys/module/amdgpu/parameters/noretry)" = 0 ]; then
@@ -109,10 +108,10 @@ def test_a_canarys_own_command_stops_the_run(lab, fleet):
 def test_a_host_that_needs_a_person_is_changed_and_left_to_them(fleet, host, setup, text, reason):
     host.run(setup)
     fleet.profile(OPTION + text)
-    boot = host.run(BOOT_ID)
+    boot = boot_id(host)
 
     assert reason in fleet.json("rollout", "-y", status=3).out
-    assert host.run(BOOT_ID) == boot
+    assert boot_id(host) == boot
     host.reset()
     assert fleet.json("rollout", "-y").checks["amdgpu.noretry"] == "passed"
 
@@ -127,12 +126,13 @@ def test_the_control_machine_is_never_rebooted(lab, fleet, name):
         )
     fleet.enlist([name])
     fleet.profile(OPTION)
-    boot = host.run(BOOT_ID)
+    boot = boot_id(host)
 
     said = host.run(f"{BIN}/rocmfleet -C {fleet.root} rollout -y 2>&1 || echo status $?")
 
     assert "it is the machine that this runs on" in said and "status 3" in said
-    assert host.run(f"{BOOT_ID}; cat {paths.MODPROBE}").startswith(boot + "# Managed")
+    assert boot_id(host) == boot
+    assert text_of(host, paths.MODPROBE).startswith("# Managed")
 
 
 def test_a_run_on_the_host_itself_is_not_judged_by_its_own_older_login(lab, fleet):
@@ -239,10 +239,10 @@ def test_a_job_that_starts_during_the_change_stops_the_reboot(fleet, host):
     start_job = "setsid sleep 600 3</dev/kfd >/dev/null 2>&1 &"
     shadow(host, "update-initramfs", f'{start_job}\nexec /usr/sbin/update-initramfs "$@"')
     fleet.profile(OPTION)
-    boot = host.run(BOOT_ID)
+    boot = boot_id(host)
 
     assert "Deferred: the GPU is in use by sleep" in fleet.json("rollout", "-y", status=3).out
-    assert host.run(BOOT_ID) == boot
+    assert boot_id(host) == boot
 
 
 def test_a_canary_that_could_not_run_its_workloads_proves_nothing(lab, fleet):

@@ -8,6 +8,7 @@ from tests.support import archives
 from tests.support.fleet import eventually, shadow
 
 OPTION = "module_options: {amdgpu: {noretry: 0}}\n"
+SMOKE = """checks: {commands: {smoke: 'test -z "$BAD"'}}\n"""
 # Only what arming a trial calls. No boot goes through them, so they need do no more than answer.
 TRIAL_TOOLS = {
     "update-grub": "true",

@@ -123,6 +123,9 @@ class Fleet:
     def apply(self, *arguments, **options):
         return self.json("apply", "-y", *arguments, **options)
 
+    def roll_out(self, *arguments, **options):
+        return self.json("rollout", "-y", *arguments, **options)
+
     def pyinfra(self, *arguments, deploy="deploy.py", **options):
         return self.run("inventory", deploy, *arguments, program="pyinfra", **options)
 

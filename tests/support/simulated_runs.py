@@ -113,7 +113,7 @@ class Run:
             rejection = None
         has_settings, unfinished = host.desired == host.profile.desired, bool(host.state["unfinished"])
         needs_reboot = (host.option if rejection else host.profile.option) != host.live_option
-        proof, ignored = host.state["proof"], self.schedule.rules.ignored
+        ignored = self.schedule.rules.ignored
         is_wanted = host.work == "job" and not verdicts.is_ignored("command " + host.profile.command, ignored)
         obstacles = Obstacles(
             temporary="somebody is there" if host.work and needs_reboot and not host.is_manual else "",
@@ -126,9 +126,7 @@ class Run:
             host.target,
             generations.copy_for_editing(host.state),
             host.boot_id,
-            frozenset(
-                name for name in (proof["ignored"] if proof else ()) if verdicts.is_ignored(name, ignored)
-            ),
+            ignored,
             rejection,
             has_settings=has_settings,
             has_changes=unfinished or (not rejection and (host.has_drifted or not has_settings)),

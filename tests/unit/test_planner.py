@@ -10,6 +10,7 @@ from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.model.goals import Rollback
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.policy import readiness
+from tests.support.acts import OPTION
 from tests.support.planning import (
     ANSWERS,
     IMAGE,
@@ -25,7 +26,6 @@ from tests.support.planning import (
     stored,
 )
 
-OPTION = "module_options: {amdgpu: {noretry: 0}}"
 MENU = """\
    set default="${next_entry}"
    set default="%s"

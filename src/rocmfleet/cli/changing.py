@@ -21,8 +21,8 @@ from rocmfleet.plan.planner import Plan
 from rocmfleet.problems import TROUBLE, InputError
 from rocmfleet.report import terminal
 from rocmfleet.report.model import HostReport, described, report_of
-from rocmfleet.report.text import count, host_list, plain
 from rocmfleet.rollout import undoing
+from rocmfleet.text import count, host_list, plain
 
 CUT_SHORT = (HostStatus.FAILED, HostStatus.UNREACHABLE)
 SPARED = Finding(

@@ -13,7 +13,7 @@ import click
 
 from rocmfleet.cli import streams
 from rocmfleet.problems import BAD_INPUT, INTERRUPTED, TROUBLE, InputError
-from rocmfleet.report.text import plain
+from rocmfleet.text import plain
 
 SHOW_CURSOR = "\x1b[?25h"
 

@@ -15,7 +15,7 @@ from rocmfleet.problems import InputError, Problem, suggest
 from rocmfleet.profile import schema
 from rocmfleet.profile.model import Archive
 from rocmfleet.report import reference, terminal
-from rocmfleet.report.text import count, plain
+from rocmfleet.text import count, plain
 
 SKELETON = Path(__file__).parent.parent / "skeleton"
 

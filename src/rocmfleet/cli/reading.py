@@ -10,13 +10,12 @@ from rocmfleet.fleet import verification
 from rocmfleet.fleet.parallel import guarded
 from rocmfleet.fleet.session import Session
 from rocmfleet.fleet.workspace import snapshots
-from rocmfleet.plan.model.results import Result
+from rocmfleet.plan.model.results import NOT_PASSED
 from rocmfleet.problems import InputError, Problem
 from rocmfleet.report import terminal
 from rocmfleet.report.model import HistoryRow, HostReport, described, report_of
 
 Limits = tuple[str, ...]
-UNSETTLED = (Result.FAILED, Result.NOT_CHECKED, Result.AWAITING_REBOOT)
 
 
 def plan(limits: Limits, parallel: int, as_json: bool, retry: bool, saved: Path | None) -> int:
@@ -56,7 +55,7 @@ def status(limits: Limits, parallel: int, save: Path | None, **outputs: Any) -> 
 
     reports = run.visit(look)
     return output.finish(
-        reports, terminal.overview(reports), terminal.remarks(reports, UNSETTLED), judging=True
+        reports, terminal.overview(reports), terminal.remarks(reports, NOT_PASSED), judging=True
     )
 
 
@@ -65,7 +64,7 @@ def verify(limits: Limits, parallel: int, soak: float, **outputs: Any) -> int:
     goals = run.goals()
     reports = run.visit(lambda session: verification.prove(session, goals[session.name], soak))
     return output.finish(
-        reports, terminal.matrix(reports), terminal.remarks(reports, UNSETTLED), judging=True
+        reports, terminal.matrix(reports), terminal.remarks(reports, NOT_PASSED), judging=True
     )
 
 

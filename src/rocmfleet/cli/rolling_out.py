@@ -8,17 +8,18 @@ import click
 from rocmfleet.cli.changing import confirmed
 from rocmfleet.cli.invocation import Run, showing
 from rocmfleet.cli.output import Output, echo
-from rocmfleet.cli.reading import UNSETTLED, Limits
+from rocmfleet.cli.reading import Limits
 from rocmfleet.fleet.rollout.coordinator import Pace, Rollout
 from rocmfleet.fleet.rollout.reboot import RebootTimeouts
+from rocmfleet.plan.model.results import NOT_PASSED
 from rocmfleet.problems import TROUBLE
 from rocmfleet.report import terminal
 from rocmfleet.report.model import HostReport
-from rocmfleet.report.text import plain
 from rocmfleet.rollout import waves as sizing
 from rocmfleet.rollout.forecast import Forecast
 from rocmfleet.rollout.gate import Rules
 from rocmfleet.rollout.verdicts import is_ignored
+from rocmfleet.text import plain
 from rocmfleet.verify import kernel_log
 
 
@@ -80,4 +81,4 @@ def rollout(
     with showing(len(job.schedule.pending), verbose=True) as progress:
         final = job.run(progress)
     echo(unmatched(ignored, final), err=True)
-    return output.finish(final, terminal.matrix(final), terminal.remarks(final, UNSETTLED), judging=True)
+    return output.finish(final, terminal.matrix(final), terminal.remarks(final, NOT_PASSED), judging=True)

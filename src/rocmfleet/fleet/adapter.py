@@ -15,7 +15,7 @@ from pyinfra_cli import cli
 from rocmfleet.fleet.inventory import hosts as inventory
 from rocmfleet.fleet.workspace.folder import folder_at
 from rocmfleet.problems import BAD_INPUT, INTERRUPTED, InputError, Problem
-from rocmfleet.report.text import plain
+from rocmfleet.text import plain
 
 
 def check_run(hosts: Inventory, options: dict[str, Any]) -> None:

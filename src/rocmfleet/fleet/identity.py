@@ -10,8 +10,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from gevent.lock import RLock
-
 from rocmfleet.fleet.workspace import checkout
 from rocmfleet.fleet.workspace.ledger import Ledger
 from rocmfleet.host.errors import RefusedError
@@ -35,16 +33,10 @@ def this_machine() -> str:
 
 
 def is_gone(holder: Holder) -> bool:
-    """Whether the run that holds a lease is known to have ended. Only one on this machine can be."""
-    if holder["machine"] != this_machine():
+    """Whether the run that holds a lease is known to have ended. Only this machine's /proc can show that."""
+    if holder["machine"] != this_machine() or not boot.boot_id():
         return False
-    if boot.boot_id():
-        return ancestry.status(str(holder["pid"])).has_ended
-    try:  # This is not Linux.
-        os.kill(holder["pid"], 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+    return ancestry.status(str(holder["pid"])).has_ended
 
 
 @dataclass
@@ -60,7 +52,6 @@ class RunIdentity:
     has_changed_a_host: bool = False
     names_by_boot: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     namesakes: dict[str, set[str]] = field(default_factory=dict)
-    asking_git: RLock = field(default_factory=RLock)
 
     @cached_property
     def who(self) -> str:
@@ -71,8 +62,7 @@ class RunIdentity:
         return {"token": new_token(), "who": self.who, "machine": this_machine(), "pid": os.getpid()}
 
     def author(self) -> Author:
-        with self.asking_git:  # Or each host would start its own git before the first had answered.
-            commit, has_edits = checkout.head(self.root), checkout.has_edits(self.root)
+        commit, has_edits = checkout.head(self.root), checkout.has_edits(self.root)
         return {"who": self.who, "commit": commit, "has_edits": has_edits, "message": self.message}
 
     def before_new_generation(self, host: str, state: State) -> None:

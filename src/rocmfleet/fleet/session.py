@@ -160,3 +160,9 @@ class Session:
         """Have the next call make a new connection: PAM sets its environment and groups only once."""
         self.connection.disconnect()
         self.snapshot, self.changed_since_login = None, False
+
+    def renew_stale_login(self) -> None:
+        """Have the next call log in afresh, if we have changed the host since this login began."""
+        if self.changed_since_login:
+            self.connection.disconnect()
+            self.changed_since_login = False

@@ -6,7 +6,8 @@ from dataclasses import replace
 from rocmfleet.fleet.session import Session
 from rocmfleet.fleet.transport.connection import Connection
 from rocmfleet.host.checks import inspection, jobs, soak
-from rocmfleet.host.checks.records import NOTHING, OwnSettings, Round, RoundRequest, Soak
+from rocmfleet.host.checks import kernel_log as host_log
+from rocmfleet.host.checks.records import NOTHING, OwnSettings, RoundRequest, Soak
 from rocmfleet.host.errors import UnreachableError
 from rocmfleet.plan.model.goals import Apply, Rollback
 from rocmfleet.plan.model.results import Check, Finding, HostStatus, Result
@@ -39,26 +40,23 @@ def run_soak(connection: Connection, request: RoundRequest, seconds: float) -> S
 
 def run_checks(
     session: Session, plan: Plan, profile: Profile, ignoring: OwnSettings = NOTHING
-) -> tuple[list[Check | Finding], list[str] | None]:
-    """Make the installation checks. The kernel's log comes back beside them, for the caller to judge."""
-    if session.changed_since_login:
-        session.log_in_afresh()
+) -> list[Check | Finding]:
+    """Make the installation checks."""
     session.connection.progress("verifying")
     request = installation.request(plan, profile, ignoring, over_ssh=session.connection.is_ssh)
-    inspected = session.connection.call(inspection.inspect, request)
-    return installation.judge(plan, inspected), inspected["log"]
+    return installation.judge(plan, session.connection.call(inspection.inspect, request))
 
 
 def run_workloads(
     session: Session, plan: Plan, profile: Profile, ignoring: OwnSettings = NOTHING
-) -> tuple[list[Check], Round | None]:
-    """Run the profile's workloads and commands once. The round is None if nothing ran."""
+) -> tuple[list[Check], bool]:
+    """Run the profile's workloads and commands once, and say whether any of them ran."""
     request = workloads.request(plan, profile.checks, ignoring)
     if not request["jobs"]:
-        return [Check("workloads", Result.SKIPPED, NONE_CHOSEN)], None
+        return [Check("workloads", Result.SKIPPED, NONE_CHOSEN)], False
     ran = session.connection.call(jobs.run_round, request)
     checks = workloads.judge_round(request, ran, installation.adviser(plan))
-    return checks, ran if any(check.result != Result.NOT_CHECKED for check in checks) else None
+    return checks, any(check.result != Result.NOT_CHECKED for check in checks)
 
 
 def soak_workloads(session: Session, plan: Plan, profile: Profile, seconds: float) -> list[Check | Finding]:
@@ -73,12 +71,18 @@ def verify(session: Session, plan: Plan, profile: Profile, soak_seconds: float =
     """Check what the plan's own checks do not show. `plan` may be for an earlier generation."""
     if plan.blocked:
         return []
-    verdicts, log = run_checks(session, plan, profile)
+    session.renew_stale_login()
+    verdicts = run_checks(session, plan, profile)
+    log = session.connection.call(host_log.lines)
     verdicts += kernel_log.judge(kernel_log.WHOLE, log)
     if soak_seconds:
         return verdicts + soak_workloads(session, plan, profile, soak_seconds)
     checks, ran = run_workloads(session, plan, profile)
-    return [*verdicts, *checks, *(kernel_log.judge(kernel_log.DURING, ran["log"]) if ran else ())]
+    verdicts += checks
+    if ran:
+        during = host_log.added(log, session.connection.call(host_log.lines))
+        verdicts += kernel_log.judge(kernel_log.DURING, during)
+    return verdicts
 
 
 def present_plan(session: Session, plan: Plan) -> Plan:

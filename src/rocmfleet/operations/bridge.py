@@ -25,7 +25,7 @@ from rocmfleet.problems import InputError
 from rocmfleet.profile.document import Document
 from rocmfleet.report import terminal
 from rocmfleet.report.model import BAD_STATUSES, HostReport, report_of
-from rocmfleet.report.text import plain
+from rocmfleet.text import plain
 
 Commands = Generator[FunctionCommand, None, None]
 GoalMaker = Callable[[Session], Goal]

@@ -9,7 +9,7 @@ from rocmfleet.plan.model.results import Result
 from rocmfleet.problems import InputError, Problem
 from rocmfleet.report.model import HostReport, as_data
 from rocmfleet.report.terminal import MARKS, table
-from rocmfleet.report.text import plain
+from rocmfleet.text import plain
 
 Outcomes = dict[str, dict[str, str]]
 """By host and check: its result, with its cause or its speed-up."""

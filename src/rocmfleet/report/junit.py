@@ -6,7 +6,7 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from rocmfleet.plan.model.results import HostStatus, Level, Result
 from rocmfleet.report.model import BAD_STATUSES, HostReport
-from rocmfleet.report.text import plain
+from rocmfleet.text import plain
 
 
 def suite_of(report: HostReport) -> TestSuite:

@@ -118,7 +118,7 @@ def report_of(
         status=status_of(plan, checks, strict=bool(verified)),
         profile=plan.goal.profile.name if isinstance(plan.goal, Apply) else "",
         generation=plan.snapshot.state["current"],
-        changes=tuple(replace(change, step=None, undo=None) for change in plan.changes),
+        changes=tuple(change.without_steps() for change in plan.changes),
         reboot=plan.reboot,
         checks=tuple(checks),
         findings=(*plan.findings, *(verdict for verdict in verified if isinstance(verdict, Finding))),

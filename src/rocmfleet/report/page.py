@@ -9,7 +9,7 @@ import jinja2
 
 from rocmfleet.plan.model.results import HostStatus, Result
 from rocmfleet.report.model import BAD_STATUSES, HostReport
-from rocmfleet.report.text import plain
+from rocmfleet.text import plain
 
 TONES = ("bad", "wait", "good")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from rocmfleet.report.text import plain
+from rocmfleet.text import plain
 
 # A run that is over sooner is not worth the time that it takes to load and draw a table.
 SHOWN_AFTER_SECONDS = 0.7

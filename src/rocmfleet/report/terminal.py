@@ -8,7 +8,7 @@ from click import style
 
 from rocmfleet.plan.model.results import Action, Change, Check, Finding, HostStatus, Level, Result
 from rocmfleet.report.model import BAD_STATUSES, HistoryRow, HostReport
-from rocmfleet.report.text import count, host_list, plain
+from rocmfleet.text import count, host_list, plain
 
 Item = TypeVar("Item", bound=Hashable)
 Cell = tuple[str, str | None]

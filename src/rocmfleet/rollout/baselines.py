@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from rocmfleet.host.records import Baseline, State
+from rocmfleet.host.records import Baseline
 from rocmfleet.host.store import bookkeeping, generations
-from rocmfleet.plan.model.results import Check, Result
+from rocmfleet.plan.model.results import NOT_PASSED, Check, Result
 from rocmfleet.rollout.steps import Reply
-from rocmfleet.rollout.verdicts import LOG_CHECKS, NOT_PASSED, Verdict, signature
+from rocmfleet.rollout.verdicts import LOG_CHECKS, Verdict, signature
 from rocmfleet.rollout.views import View
 
 
@@ -18,8 +18,9 @@ def inherited(view: View) -> Baseline:
     return {**noted, "profile": view.target.profile, "group": view.target.group}
 
 
-def objections(state: State, examined: Reply) -> list[Check]:
+def objections(examined: Reply) -> list[Check]:
     """The checks that keep the host's present generation from being the one to go back to."""
+    state = examined.view.state
     if state["baseline"] or generations.last_proven(state):
         return examined.verdict.having(*NOT_PASSED)
     # Only `apply` has ever changed it, so the way back would strip it of everything. It is not sent there
@@ -38,7 +39,7 @@ def after_examination(examined: Reply, *, is_fresh_boot: bool) -> Baseline:
     A fault in its log excuses none after the change, unless a fresh boot has shown that it comes by itself.
     """
     view, verdict = examined.view, examined.verdict
-    if view.can_go_back and (objections(view.state, examined) or not examined.is_in_effect):
+    if view.can_go_back and (objections(examined) or not examined.is_in_effect):
         return inherited(view)
     old = [check for check in verdict.having(Result.FAILED) if is_fresh_boot or check.name not in LOG_CHECKS]
     return {

@@ -1,11 +1,12 @@
 """Whether one more host may get a change, given where all the others stand."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from rocmfleet.rollout.positions import FAILURES, PASSES, Position, Settings, Standing, names_of
 from rocmfleet.rollout.verdicts import is_ignored
+from rocmfleet.text import host_list
 
 UNPROVEN = (Standing.RETRYING, Standing.STAGED, Standing.OPEN, Standing.SUSPECT)
 # Whom a host of each standing need not wait for: those that are no further on with the change than itself.
@@ -120,32 +121,28 @@ class Gate:
             if other != name and theirs.hardware == position.hardware and theirs.failed_with & untried
         ]
 
-    def spent_budget(self, name: str, position: Position) -> str:
-        failures = self.bearing_on(name, position, self.failures)
-        return (
-            f"the failure budget was spent by {listed(failures)}" if len(failures) > self.rules.budget else ""
-        )
+    def failures_for(self, name: str, position: Position) -> list[str]:
+        return self.bearing_on(name, position, self.failures)
+
+    def spent_budget(self, failures: list[str]) -> str:
+        if len(failures) > self.rules.budget:
+            return f"the failure budget was spent by {host_list(failures)}"
+        return ""
 
     def obstacle(self, name: str, position: Position) -> str:
         """Why the host may not be exposed to its change now; empty if it may."""
         if holder := self.holder_of(name, position):
             return holder
-        if spent := self.spent_budget(name, position):
+        failures = self.failures_for(name, position)
+        if spent := self.spent_budget(failures):
             return spent
         if self.is_cleared(position):
             return ""
-        at_stake = {*self.bearing_on(name, position, self.failures)}
         trying = self.trying_the_same(name, position)
-        if len(at_stake.union(trying)) > self.rules.budget:
-            return f"{listed(trying)} got the same settings first, and no host is proven with them yet"
+        if len({*failures, *trying}) > self.rules.budget:
+            return f"{host_list(trying)} got the same settings first, and no host is proven with them yet"
         failed = self.failed_with_the_same(name, position)
-        if len(at_stake.union(trying, failed)) > self.rules.budget:
-            return (
-                f"{listed(failed)} failed with some of these settings, and no host has passed with them since"
-            )
+        if len({*failures, *trying, *failed}) > self.rules.budget:
+            names = host_list(failed)
+            return f"{names} failed with some of these settings, and no host has passed with them since"
         return ""
-
-
-def listed(names: Iterable[str]) -> str:
-    first, *others = names
-    return f"{first} and {len(others)} more" if len(others) > 2 else ", ".join([first, *others])

@@ -118,7 +118,7 @@ class Schedule:
         if self.follows_back(name, gate):
             return ""
         if view.has_only_drift:
-            return gate.spent_budget(name, view.position)
+            return gate.spent_budget(gate.failures_for(name, view.position))
         if reason := gate.obstacle(name, view.position):
             return reason
         if gate.is_cleared(view.position):

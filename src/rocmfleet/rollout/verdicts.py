@@ -4,12 +4,11 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from rocmfleet.plan.model.results import Cause, Check, Finding, Level, Result
+from rocmfleet.plan.model.results import NOT_PASSED, Cause, Check, Finding, Level, Result
 from rocmfleet.verify import kernel_log
 
 LOG_CHECKS = (kernel_log.WHOLE, kernel_log.DURING)
 PROGRAMS = ("rocminfo", "HIP program")
-NOT_PASSED = (Result.FAILED, Result.NOT_CHECKED, Result.AWAITING_REBOOT)
 
 
 def signature(check: Check) -> str:

@@ -15,6 +15,7 @@ from rocmfleet.rollout.positions import (
     suspects_among,
 )
 from rocmfleet.rollout.targets import Target
+from rocmfleet.rollout.verdicts import is_ignored
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class View:
     target: Target
     state: State
     boot_id: str
-    ignoring: frozenset[str] = frozenset()
-    """Those of the checks that the host's proof lacks which this run ignores too."""
+    ignored: tuple[str, ...] = ()
+    """The checks that this run ignores."""
     rejection: Rejection | None = None
     is_refused: bool = False
     has_settings: bool = False
@@ -77,7 +78,7 @@ class View:
         proof = self.state["proof"]
         if not proof or not self.has_settings or proof["subject"] != self.target.subject:
             return False
-        return self.ignoring.issuperset(proof["ignored"])
+        return all(is_ignored(name, self.ignored) for name in proof["ignored"])
 
     @property
     def is_stranded(self) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files
 from posixpath import basename
 
@@ -27,6 +28,7 @@ from rocmfleet.verify.failures import NOT_STARTED_HINT, Adviser, result_of
 NOT_APPLIED = "the profile has not been applied yet"
 
 
+@cache
 def program(name: str) -> str:
     return (files("rocmfleet.workloads") / name).read_text()
 

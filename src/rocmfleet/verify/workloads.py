@@ -15,6 +15,7 @@ from rocmfleet.host.checks.records import (
     Round,
     RoundRequest,
     Soak,
+    SoakRound,
 )
 from rocmfleet.plan.model.results import Cause, Check, Finding, Result
 from rocmfleet.plan.planner import Plan
@@ -140,7 +141,7 @@ def speed_trend(judged: Mapping[str, list[Check]]) -> Check:
     return Check("soak speed", Result.PASSED, "no slowdown")
 
 
-def memory_trend(rounds: Sequence[Round]) -> Check:
+def memory_trend(rounds: Sequence[SoakRound]) -> Check:
     first, last = ends([ran["memory"] for ran in rounds])
     if not last:
         return Check("soak memory", Result.NOT_CHECKED, "the driver shows no memory counters")
@@ -152,7 +153,7 @@ def memory_trend(rounds: Sequence[Round]) -> Check:
     return Check("soak memory", Result.PASSED, detail)
 
 
-def trends(rounds: Sequence[Round], judged: Mapping[str, list[Check]]) -> list[Check]:
+def trends(rounds: Sequence[SoakRound], judged: Mapping[str, list[Check]]) -> list[Check]:
     whole = [ran for ran in rounds if not ran["busy"]]
     if len(whole) < MIN_TREND_ROUNDS:
         detail = f"{len(whole)} whole rounds are too few; it takes {MIN_TREND_ROUNDS}"

@@ -17,7 +17,6 @@ from rocmfleet.plan.model.goals import Apply
 from rocmfleet.plan.model.results import Change, HostStatus, UnfinishedError, status_after
 from rocmfleet.problems import InputError
 from rocmfleet.report.model import HostReport
-from rocmfleet.report.text import duration, host_list
 from rocmfleet.rollout.forecast import Forecast, forecast
 from rocmfleet.rollout.gate import Rules
 from rocmfleet.rollout.positions import Standing
@@ -25,6 +24,7 @@ from rocmfleet.rollout.schedule import Schedule, Wave
 from rocmfleet.rollout.steps import Step
 from rocmfleet.rollout.turn import Ending, Steps, Turn
 from rocmfleet.rollout.views import View
+from rocmfleet.text import duration, host_list
 
 RETRY_SECONDS = 30
 

@@ -11,22 +11,15 @@ from rocmfleet.fleet.session import Session
 from rocmfleet.host import transaction
 from rocmfleet.host.checks import kernel_log
 from rocmfleet.host.checks.records import OwnSettings
-from rocmfleet.host.errors import DeferredError, HostError, RefusedError
+from rocmfleet.host.errors import DeferredError, HostError
 from rocmfleet.host.store import bookkeeping, lease
 from rocmfleet.plan.model.goals import Apply, Rollback
-from rocmfleet.plan.model.results import Change, Check, Finding, HostStatus, Level
+from rocmfleet.plan.model.results import Change, Check, Finding, error_for
 from rocmfleet.plan.planner import Plan
 from rocmfleet.rollout import steps, verdicts
 from rocmfleet.rollout.schedule import Schedule
 from rocmfleet.rollout.steps import Reply, Step
 from rocmfleet.verify import attribution, installation
-
-
-def require_unblocked(plan: Plan) -> None:
-    if plan.blocked:
-        reasons = [one for one in plan.findings if one.level == Level.ERROR] or plan.findings[-1:]
-        kind = DeferredError if plan.blocked == HostStatus.DEFERRED else RefusedError
-        raise kind("\n".join(reason.message for reason in reasons), reasons[0].advice)
 
 
 class HostRollout:
@@ -81,19 +74,17 @@ class HostRollout:
     def check(self, plan: Plan, *, with_own_files: bool) -> tuple[verdicts.Verdict, list[Check | Finding]]:
         """Run every check in a fresh login. A user's own files cannot hide the profile's variables."""
         session, profile, state = self.session, self.goal.profile, plan.snapshot.state
-        if session.changed_since_login:
-            session.log_in_afresh()
-            session.snapshot = plan.snapshot
+        session.renew_stale_login()
         self.renew_lease()
         ignoring: OwnSettings = {"all": not with_own_files, "names": list(plan.desired.variables)}
         before = session.connection.call(kernel_log.read_with_owners)
-        found, _ = verification.run_checks(session, plan, profile, ignoring)
+        found = verification.run_checks(session, plan, profile, ignoring)
         jobs, ran = verification.run_workloads(session, plan, profile, ignoring)
         known = attribution.Circumstances(
             state["log_mark"], plan.snapshot.boot_id, bookkeeping.has_unproven_boot(state), self.has_rebooted
         )
         later = session.connection.call(kernel_log.read_with_owners)
-        found += [*jobs, *attribution.judge(before, later, known, ran_jobs=bool(ran))]
+        found += [*jobs, *attribution.judge(before, later, known, ran_jobs=ran)]
         checks = [*plan.checks, *(one for one in found if isinstance(one, Check))]
         verdict, warnings = verdicts.judge(checks, self.schedule.rules.ignored)
         return verdict, [*verdict.checks, *(one for one in found if isinstance(one, Finding)), *warnings]
@@ -117,11 +108,11 @@ class HostRollout:
         return Reply(self.sighting.view, verdict)
 
     def carry_out(self, plan: Plan) -> None:
-        require_unblocked(plan)
+        if plan.blocked:
+            raise error_for(plan.blocked, plan.findings)
         after = self.session.apply(plan)
-        self.troubles += [
-            finding for finding in after.findings if finding not in self.session.plan(plan.goal).findings
-        ]
+        standing = self.session.plan(plan.goal).findings
+        self.troubles += [finding for finding in after.findings if finding not in standing]
 
     def change(self, step: steps.Change) -> Reply:
         session, plan = self.session, self.sighting.plan
@@ -138,7 +129,8 @@ class HostRollout:
         try:
             self.carry_out(plan)
         finally:
-            self.changes = tuple(dict.fromkeys((*(self.changes or ()), *map(shown, session.changes_made))))
+            made = map(Change.without_steps, session.changes_made)
+            self.changes = tuple(dict.fromkeys((*(self.changes or ()), *made)))
         return self.reply()
 
     def restart(self) -> Reply:
@@ -181,7 +173,3 @@ class HostRollout:
                 return self.record(step)
             case steps.GoBack():
                 return self.go_back(step)
-
-
-def shown(change: Change) -> Change:
-    return replace(change, step=None, undo=None)

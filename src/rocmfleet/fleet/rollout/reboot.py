@@ -11,6 +11,7 @@ from rocmfleet.fleet.transport.link import LinkLostError
 from rocmfleet.host.errors import HostError, RefusedError
 from rocmfleet.host.probe import boot
 from rocmfleet.host.system.reboot import reboot_if_idle
+from rocmfleet.plan.model.results import error_for
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.policy import readiness
@@ -31,12 +32,10 @@ class RebootTimeouts:
     gpu: float = 120
 
 
-def refusal(session: Session, plan: Plan) -> RefusedError | None:
+def refusal(session: Session, plan: Plan) -> HostError | None:
     """Why the host's next boot would not bring the GPU up, if it would not."""
     draft = session.settle(partial(readiness.assess, plan), plan.snapshot)
-    if not draft.blocked:
-        return None
-    return RefusedError("\n".join(finding.message for finding in draft.findings), draft.findings[0].hint)
+    return error_for(draft.blocked, draft.findings) if draft.blocked else None
 
 
 def manual_reason(plan: Plan, profile: Profile) -> str:

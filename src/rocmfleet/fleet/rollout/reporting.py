@@ -1,10 +1,11 @@
 """What a roll-out says of each host."""
 
+import shlex
 from dataclasses import replace
 
 from rocmfleet.fleet.rollout.host_rollout import HostRollout
 from rocmfleet.fleet.rollout.sighting import Sighting
-from rocmfleet.plan.model.results import Check, Finding, HostStatus, Level, Result
+from rocmfleet.plan.model.results import NOT_PASSED, Check, Finding, HostStatus, Level, Result
 from rocmfleet.report.model import BAD_STATUSES, HostReport, report_of, status_of, troubled
 from rocmfleet.rollout import verdicts
 from rocmfleet.rollout.positions import Standing
@@ -113,13 +114,15 @@ def gone_back(host: HostRollout, turn: Turn) -> HostReport:
 
 
 def way_on(checks: list[Check]) -> str:
-    options = " ".join(f"--ignore-check '{name}'" for name in sorted({check.name for check in checks}))
+    options = " ".join(
+        f"--ignore-check {shlex.quote(name)}" for name in sorted({check.name for check in checks})
+    )
     return f" To go on regardless, give {options}." if checks else ""
 
 
 def kept(report: HostReport, turn: Turn, ending: Ending) -> HostReport:
     """The report of a host that keeps settings which it has not passed with."""
-    in_the_way = turn.failures or [check for check in report.checks if check.result in verdicts.NOT_PASSED]
+    in_the_way = turn.failures or [check for check in report.checks if check.result in NOT_PASSED]
     names = ", ".join(sorted({check.name for check in in_the_way}))
     message = KEPT_BECAUSE.get(ending, "It is not proven, as it has not passed {checks}.").format(
         checks=names
@@ -153,8 +156,6 @@ def by_ending(host: HostRollout, turn: Turn, ending: Ending) -> HostReport:
             return telling(report, HostStatus.FAILED, told)
         case Ending.BUSY:
             why = view.busy_with or view.obstacles.gpu_holders or "the GPU is in use"
-            if host.verified and not view.obstacles.rival:
-                report = replace(report, status=HostStatus.DEFERRED)
             return deferred(report, turn.error.message.rstrip(".") if turn.error else why)
         case Ending.NEEDS_A_PERSON:
             why = f"it needs a reboot, and {view.obstacles.permanent}"

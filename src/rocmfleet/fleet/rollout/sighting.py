@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from rocmfleet.fleet.rollout import reboot
 from rocmfleet.fleet.session import Session
 from rocmfleet.host.checks import kernel_log as host_log
-from rocmfleet.host.errors import RefusedError
+from rocmfleet.host.errors import HostError
 from rocmfleet.host.records import RejectionCause
 from rocmfleet.host.system import occupancy
 from rocmfleet.plan.mechanisms import pending_boot
@@ -26,13 +26,13 @@ class Sighting:
     """For the host's profile."""
     acting: Plan
     """What its turn carries out. For a host that has gone back, that is the rest of the way there."""
-    refusal: RefusedError | None = None
+    refusal: HostError | None = None
     """Why the reboot that it needs would not bring the GPU up."""
 
 
 def obstacles_on(session: Session, goal: Apply, acting: Plan, ignored: tuple[str, ...]) -> Obstacles:
-    blockers = session.connection.call(occupancy.reboot_blockers)
-    holders = session.connection.call(occupancy.gpu_users)
+    use = session.connection.call(occupancy.survey)
+    blockers, holders = use["blockers"], use["gpu_users"]
     lines = session.connection.call(host_log.lines)
     would_run = [
         name for name in workloads.names(acting, goal.profile.checks) if not is_ignored(name, ignored)
@@ -69,13 +69,13 @@ def sight(session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool)
     is_on_the_way_back = rejection and (state["unfinished"] or pending_boot.awaited_already(plan.snapshot))
     if rejection and is_on_the_way_back and rejection["cause"] != RejectionCause.ROLLBACK:
         acting = session.plan(Rollback(state["current"], catalogue=goal.catalogue))
-    generation, proof = plan.snapshot.generation, state["proof"]
+    generation = plan.snapshot.generation
     own_checks, _ = judge([*plan.checks, installation.driver(plan)], ignored)
     view = View(
         target,
         state,
         plan.snapshot.boot_id,
-        ignoring=frozenset(name for name in (proof["ignored"] if proof else ()) if is_ignored(name, ignored)),
+        ignored=ignored,
         rejection=rejection,
         is_refused=plan.blocked == HostStatus.REFUSED and not rejection,
         has_settings=(generation["desired"] if generation else {}) == plan.desired.data,

@@ -102,5 +102,4 @@ class Store(Artifacts):
         return Build(archive.sha256 if archive else "", self.recipes[recipe].rocm)
 
     def has_commit(self, commit: str) -> bool:
-        with reading:
-            return checkout.contains(self.root, commit)
+        return checkout.contains(self.root, commit)

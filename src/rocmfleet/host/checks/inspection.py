@@ -7,7 +7,7 @@ import pwd
 import sys
 
 from rocmfleet.host import paths
-from rocmfleet.host.checks import accounts, kernel_log, logins
+from rocmfleet.host.checks import accounts, logins
 from rocmfleet.host.checks.processes import not_started, run_as
 from rocmfleet.host.checks.records import Inspection, InspectionRequest, JobResult, RuntimeInspection
 from rocmfleet.host.errors import HostError
@@ -116,5 +116,4 @@ def inspect(request: InspectionRequest) -> Inspection:
             "runtime": inspect_runtime(user, env, request) if has_runtime else None,
             "rocminfo": run_rocminfo(user, env, request),
             "hip": run_hip_program(user, env, request),
-            "log": kernel_log.lines(),
         }

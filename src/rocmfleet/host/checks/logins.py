@@ -13,6 +13,7 @@ from rocmfleet.host.checks import accounts, processes
 from rocmfleet.host.checks.records import NOTHING, JobResult, OwnSettings
 from rocmfleet.host.reading import which
 from rocmfleet.host.server import SEARCH_PATH
+from rocmfleet.host.system import people
 
 LOGIN_SECONDS = 30
 # Above what execve takes with the usual stack limit, so that no real environment is cut short.
@@ -22,7 +23,7 @@ KEPT_OUTPUT = 4 << 20
 def log_in(user: pwd.struct_passwd, arguments: list[str], typed: str = "") -> JobResult:
     """Start the user's login shell through PAM, as at a console."""
     shell = []
-    if user.pw_shell.endswith(("nologin", "false")):
+    if not people.has_shell(user):
         shell = ["--shell", which("bash") or "/bin/sh"]
     command = [which("su") or "su", "--login", *shell, user.pw_name, *arguments]
     return processes.run_as(pwd.getpwuid(0), dict(os.environ), command, LOGIN_SECONDS, typed, KEPT_OUTPUT)

@@ -48,6 +48,9 @@ class Round(TypedDict):
     """Empty if the profile has variables, and no login could be made to get them."""
     busy: dict[str, list[str]]
     """For each job that was not run, the processes that held the GPU."""
+
+
+class SoakRound(Round):
     log: list[str] | None
     """What the kernel logged meanwhile; None if its log cannot be read."""
     memory: int
@@ -56,7 +59,7 @@ class Round(TypedDict):
 
 class Soak(TypedDict):
     count: int
-    rounds: list[Round]
+    rounds: list[SoakRound]
     """All of them, or an even sample of a long soak."""
 
 
@@ -99,4 +102,3 @@ class Inspection(TypedDict):
     runtime: RuntimeInspection | None
     rocminfo: JobResult | None
     hip: JobResult | None
-    log: list[str] | None

@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 import fcntl
+import glob
 import json
 import os
 import subprocess
 import time
 
-from rocmfleet.host.checks import accounts, jobs
-from rocmfleet.host.checks.records import RoundRequest, Soak
+from rocmfleet.host.checks import accounts, jobs, kernel_log
+from rocmfleet.host.checks.records import RoundRequest, Soak, SoakRound
 from rocmfleet.host.errors import DeferredError, HostError
-from rocmfleet.host.reading import read
+from rocmfleet.host.reading import peek, read
 from rocmfleet.host.system import files, program
 
 FOLDER = "/run/rocmfleet-soak"
 REQUEST, ROUNDS, LOCK, DONE = (f"{FOLDER}/{name}" for name in ("request", "rounds", "lock", "done"))
 # Rounds are kept in memory, and are read in one answer.
 MAX_ROUNDS = 500
+
+
+def held_memory() -> int:
+    """GPU memory in use between jobs: it should all have come back."""
+    counters = glob.glob("/sys/bus/pci/devices/*/mem_info_*[mt]_used")
+    return sum(int(peek(path) or 0) for path in counters if "vis_" not in path)
+
+
+def watched_round(request: RoundRequest) -> SoakRound:
+    before = kernel_log.lines()
+    ran = jobs.run_round(request)
+    logged = kernel_log.added(before, kernel_log.lines())
+    return {"jobs": ran["jobs"], "busy": ran["busy"], "log": logged, "memory": held_memory()}
 
 
 def repeat() -> None:
@@ -27,7 +41,7 @@ def repeat() -> None:
     soak: Soak = {"count": 0, "rounds": []}
     troubled = False
     while not soak["count"] or (time.monotonic() < deadline and not troubled):
-        latest = jobs.run_round(request)
+        latest = watched_round(request)
         troubled = any(job["status"] != 0 for job in latest["jobs"].values())
         for job in latest["jobs"].values():
             job["output"] = job["output"][-4000 if troubled else -600 :]

@@ -30,6 +30,11 @@ class Blocker(TypedDict):
     """No waiting will end it."""
 
 
+class Survey(TypedDict):
+    gpu_users: list[str]
+    blockers: list[Blocker]
+
+
 def holds(pid: str, device: str) -> bool:
     """Whether a process has a device open whose path ends in this pattern, as it does in a chroot."""
     with contextlib.suppress(OSError):
@@ -40,10 +45,13 @@ def holds(pid: str, device: str) -> bool:
     return False
 
 
+def kfd_holders() -> list[str]:
+    return [pid for pid in ancestry.processes() if holds(pid, "/dev/kfd")]
+
+
 def gpu_users() -> list[str]:
     """The name and the id of each process that has /dev/kfd open."""
-    holders = (pid for pid in ancestry.processes() if holds(pid, "/dev/kfd"))
-    return [f"{peek(f'/proc/{pid}/comm')} (pid {pid})" for pid in holders]
+    return [people.label(pid) for pid in kfd_holders()]
 
 
 def computing(candidates: list[Process]) -> list[Process]:
@@ -137,19 +145,19 @@ def occupants() -> tuple[list[str], list[Process]]:
         time.sleep(0.1)
 
 
-def reboot_blockers() -> list[Blocker]:
+def survey() -> Survey:
     present, all_jobs = occupants()
     reasons = [f"{name} is logged in" for name in present]
-    holders = gpu_users()
+    holders = {pid: people.label(pid) for pid in kfd_holders()}
     if holders:
-        reasons.append(f"the GPU is in use by {', '.join(holders)}")
+        reasons.append(f"the GPU is in use by {', '.join(holders.values())}")
     working: dict[str, Process] = {}
     for job in all_jobs:
-        if job.person not in present and str(job) not in holders:
+        if job.person not in present and job.pid not in holders:
             working.setdefault(job.person or "a container", job)
-    reasons += [f"{owner} is running {job}" for owner, job in working.items()]
+    reasons += [f"{owner} is running {people.label(job.pid)}" for owner, job in working.items()]
     reasons += [f"shutdown is inhibited by {inhibitor}" for inhibitor in inhibitors()]
     blockers: list[Blocker] = [{"message": reason, "is_permanent": False} for reason in reasons]
     for disk in locked_disks():
         blockers.append({"message": f"{disk} needs a passphrase at boot", "is_permanent": True})
-    return blockers
+    return {"gpu_users": list(holders.values()), "blockers": blockers}

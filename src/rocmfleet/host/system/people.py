@@ -36,8 +36,10 @@ class Process(NamedTuple):
     terminal: int
     in_container: bool
 
-    def __str__(self) -> str:
-        return f"{self.name} (pid {self.pid})"
+
+def label(pid: str) -> str:
+    """A process as a report names it."""
+    return f"{peek(f'/proc/{pid}/comm')} (pid {pid})"
 
 
 def user_name(uid: int) -> str:
@@ -53,38 +55,43 @@ def first_uid() -> int:
     return int(setting[1]) if setting else DEFAULT_FIRST_UID
 
 
+def has_shell(user: pwd.struct_passwd) -> bool:
+    return not user.pw_shell.endswith(("nologin", "false"))
+
+
 def can_log_in(uid: int) -> bool:
     """A service's account may have a high id too. One that is unknown may be a directory's that is down."""
     try:
-        return not pwd.getpwuid(uid).pw_shell.endswith(("nologin", "false"))
+        return has_shell(pwd.getpwuid(uid))
     except KeyError:
         return True
 
 
-def namespace(pid: str, kind: str) -> str:
+def pid_namespace(pid: str) -> str:
     with contextlib.suppress(OSError):
-        return os.readlink(f"/proc/{pid}/ns/{kind}")
+        return os.readlink(f"/proc/{pid}/ns/pid")
     return ""
 
 
-def login_uid(pid: str) -> int | None:
-    """Who logged in to start a process. sudo does not change it."""
+def login_uid(pid: str, inherited: str) -> int | None:
+    """Who logged in to start a process. sudo does not change it. One that init has too says nothing."""
     given = peek(f"/proc/{pid}/loginuid")
-    return int(given) if given not in ("", NO_LOGIN_UID, peek("/proc/1/loginuid")) else None
+    return int(given) if given not in ("", NO_LOGIN_UID, inherited) else None
 
 
 def processes() -> list[Process]:
     """Every living process but this one and those above it."""
     ours, lowest, found = ancestry.ancestors(), first_uid(), []
+    login_of_init, our_namespace = peek("/proc/1/loginuid"), pid_namespace("self")
     for pid in ancestry.processes():
         status = ancestry.status(pid)
         owner = re.search(r"(?m)^Uid:\s+([0-9]+)", peek(f"/proc/{pid}/status"))
         if pid in ours or not owner or status.has_ended:
             continue
         uid = int(owner[1])
-        starter = uid or login_uid(pid) or 0
+        starter = uid or login_uid(pid, login_of_init) or 0
         person = user_name(starter) if starter >= lowest and can_log_in(starter) else ""
-        in_container = namespace(pid, "pid") != namespace("self", "pid")
+        in_container = pid_namespace(pid) != our_namespace
         found.append(Process(pid, peek(f"/proc/{pid}/comm"), uid, person, status.terminal, in_container))
     return found
 

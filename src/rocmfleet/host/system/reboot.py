@@ -7,13 +7,13 @@ import os
 from rocmfleet.host.errors import DeferredError
 from rocmfleet.host.store import state as store
 from rocmfleet.host.system.commands import run
-from rocmfleet.host.system.occupancy import reboot_blockers
+from rocmfleet.host.system.occupancy import survey
 
 
 def reboot_if_idle() -> None:
     """Reboot, unless a last look finds a blocker. It holds the lock, so that no change is cut short."""
     with store.locked():
-        blockers = reboot_blockers()
+        blockers = survey()["blockers"]
         if blockers:
             raise DeferredError(f"Not rebooted: {'; '.join(blocker['message'] for blocker in blockers)}.")
         os.sync()

@@ -1,6 +1,7 @@
 """The words in which every step of the flow reports. The values of the enums are those of the JSON."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from rocmfleet.host.errors import DeferredError, HostError, RefusedError, UnreachableError
 from rocmfleet.host.records import Label
@@ -31,6 +32,9 @@ class Result(Label):
     AWAITING_REBOOT = "awaiting-reboot"
     NOT_CHECKED = "not-checked"
     SKIPPED = "skipped"
+
+
+NOT_PASSED = (Result.FAILED, Result.NOT_CHECKED, Result.AWAITING_REBOOT)
 
 
 class Cause(Label):
@@ -137,6 +141,10 @@ class Change:
     def is_shown(self) -> bool:
         return self.action != Action.CHECK
 
+    def without_steps(self) -> "Change":
+        """The change as a report keeps it."""
+        return replace(self, step=None, undo=None)
+
 
 class UnfinishedError(HostError):
     """A change that did not reach its end, with what it did change."""
@@ -144,6 +152,13 @@ class UnfinishedError(HostError):
     def __init__(self, cause: HostError, changes: tuple[Change, ...], generation: int) -> None:
         super().__init__(cause.message, cause.hint)
         self.cause, self.changes, self.generation = cause, changes, generation
+
+
+def error_for(blocked: HostStatus, findings: Sequence[Finding]) -> DeferredError | RefusedError:
+    """The findings that block a plan, as an error."""
+    reasons = [finding for finding in findings if finding.level == Level.ERROR] or findings[-1:]
+    kind = DeferredError if blocked == HostStatus.DEFERRED else RefusedError
+    return kind("\n".join(reason.message for reason in reasons), reasons[0].advice)
 
 
 def status_after(error: HostError) -> HostStatus:

@@ -1,4 +1,4 @@
-"""Text from a host stays text."""
+"""Text for people: counts, lists and durations, and making a host's own text safe to show."""
 
 import re
 
