@@ -2,7 +2,7 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=ROCMFLEET_LAB)
 BIN := .venv/bin
 PACKAGES := python3-venv mmdebstrap debian-archive-keyring openssh-client util-linux gcc libc6-dev git
-SLOW_PACKAGES := qemu-system-x86 qemu-utils fdisk e2fsprogs
+SLOW_PACKAGES := qemu-system-x86 qemu-utils ovmf fdisk e2fsprogs
 
 # Installs those of the given Debian packages that are missing.
 define need

@@ -16,12 +16,14 @@ while read -r shared; do
   mkdir -p "$root$shared" && mount --bind -o ro "$shared" "$root$shared"
 done < "$HOST/shared"
 
-# It boots the newest kernel, as a boot loader would.
-kernel=$(ls "$root/boot" | sed -n 's/^vmlinuz-//p' | sort -V | tail -n 1)
-pretend() { echo "$2" > "$root/run/lab/${1##*/}" && mount --bind "$root/run/lab/${1##*/}" "$root$1"; }
+# It boots the newest kernel, unless a test has given it a boot loader, which prints a kernel and its arguments.
+choice="$(ls "$root/boot" | sed -n 's/^vmlinuz-//p' | sort -V | tail -n 1) ro quiet"
+if [ -e "$root/lab/loader.py" ]; then choice=$(chroot "$root" python3 /lab/loader.py); fi
+kernel=${choice%% *}
+pretend() { printf '%s\n' "$2" > "$root/run/lab/${1##*/}" && mount --bind "$root/run/lab/${1##*/}" "$root$1"; }
 pretend /proc/sys/kernel/random/boot_id "$(cat /proc/sys/kernel/random/uuid)"
 pretend /proc/sys/kernel/osrelease "$kernel"
-pretend /proc/cmdline "BOOT_IMAGE=/boot/vmlinuz-$kernel ro quiet $(cat "$root/lab/cmdline")"
+pretend /proc/cmdline "BOOT_IMAGE=/boot/vmlinuz-$choice $(cat "$root/lab/cmdline")"
 hostname "$NAME"
 cp "$SCRIPTS/init.sh" "$root/run/lab/"
 exec setpriv --bounding-set=-sys_boot,-sys_module,-sys_time,-net_admin,-syslog \

@@ -95,14 +95,32 @@ PACKAGE_VERSION=$version
 BUILT_MODULE_NAME[0]=amdgpu
 DEST_MODULE_LOCATION[0]=/updates/dkms
 AUTOINSTALL=yes"
-  echo "for kernel in \$(ls /lib/modules); do dkms install --force amdgpu/$version -k \$kernel; done" > install
+  # As DKMS's common.postinst: only for the running and the newest kernel, and only if it has headers.
+  cat > install <<END
+dkms add amdgpu/$version
+for kernel in \$( (cat /proc/sys/kernel/osrelease; ls -v /lib/modules | tail -n 1) | uniq); do
+  if [ -e /lib/modules/\$kernel/build ]; then dkms install --force amdgpu/$version -k \$kernel; fi
+done
+END
   echo "dkms remove amdgpu/$version --all || true; for kernel in \$(ls /lib/modules); do depmod \$kernel; done" > remove
   deb "$apt" amdgpu-dkms "1:$version" dkms
   index_apt "$apt" noble
 done
 
+# What a dnf host would get from its distribution. Each kernel-devel stands for the real kernel's headers.
+for name in dkms patch linux-firmware; do begin; rpm_ /srv/rocky $name 1; done
+begin; rpm_ /srv/rocky-updates linux-firmware 2
+for release in rocky:6.99.0 rocky-updates:6.99.1; do
+  version=${release#*:}
+  begin; rpm_ "/srv/${release%:*}" kernel "$version"
+  echo "ln -s $(realpath /lib/modules/*/build) /lib/modules/$version-1.x86_64/build" > install
+  rpm_ "/srv/${release%:*}" kernel-devel "$version"
+done
+index_rpm /srv/rocky && index_rpm /srv/rocky-updates
+gpg --detach-sign --armor /srv/rocky/repodata/repomd.xml
+
 # Hosts with this layer reach no other repository.
-apt-get install -y --no-install-recommends acl
+apt-get install -y --no-install-recommends acl dnf-plugins-core
 : > /etc/apt/sources.list
 rm -rf /var/lib/apt/lists/*
 gpgconf --kill all
