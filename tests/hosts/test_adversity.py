@@ -267,3 +267,20 @@ def test_stored_bytecode_is_used_only_if_it_is_roots_and_of_this_source_and_pyth
     host.run(f"chmod 700 {paths.STATE_DIR}")
     fleet.run("remove", "-y")
     assert not host.path(BYTECODE).exists()
+
+
+def test_requiretty_is_named_as_the_cause(fleet, host):
+    host.run("echo 'Defaults requiretty' > /etc/sudoers.d/tty")
+    fleet.profile()
+    assert "!requiretty" in fleet.json("status", status=1).out
+
+
+def test_a_host_key_is_looked_up_under_its_alias(lab, fleet, host):
+    key = (lab.folder / "known_hosts").read_text().partition(" ")[2]
+    (lab.folder / "known_hosts").write_text("lab-one " + key)
+    fleet.profile()
+    assert "Unknown host key" in fleet.json("status", status=1).out
+
+    lab.ssh_config.write_text(lab.ssh_config.read_text() + "\n  HostKeyAlias lab-one\n")
+
+    fleet.json("status")

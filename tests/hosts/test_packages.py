@@ -6,26 +6,15 @@ import pytest
 
 from lab.images import MIRROR
 from tests.support import archives
-from tests.support.fleet import eventually, fingerprint
+from tests.support.archives import packaged_driver, rocm
+from tests.support.fleet import fingerprint
+from tests.support.platforms import AS_ROCKY
 
-AS_ROCKY = """
-printf 'ID=rocky\\nID_LIKE="rhel centos fedora"\\nVERSION_ID=9.4\\n' > /usr/lib/os-release && touch /etc/redhat-release
-mkdir -p /etc/dnf/vars /etc/yum.repos.d && echo 9 > /etc/dnf/vars/releasever && echo releasever=9 >> /etc/dnf/dnf.conf
-echo '%_dbpath /var/lib/rpm' > /etc/rpm/macros
-"""
 MODINFO = "modinfo -k $(ls /lib/modules) -F description amdgpu"
 SECURE_BOOT = """
 mkdir -p /sys/firmware/efi/efivars
 printf '\\006\\000\\000\\000\\001' > /sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c
 """
-
-
-def rocm(version, more=""):
-    return f"rocm: {{version: {version}, source: amd, mirror: 'file:///srv/amd/rocm'{more}}}\nfixes: [gfx-override]\n"
-
-
-def packaged_driver(version):
-    return f"driver: {{source: amdgpu-dkms, version: {version}, mirror: 'file:///srv/amd/amdgpu'}}\n"
 
 
 @pytest.fixture
@@ -38,7 +27,7 @@ def host(lab, fleet):
 @pytest.mark.parametrize("manager", ["apt", "dnf"])
 def test_versions_and_layouts_converge(fleet, host, manager):
     if manager == "dnf":
-        host.run("mkdir -p /etc/rpm" + AS_ROCKY)
+        host.run(AS_ROCKY)
     # rpm touches its database to read it.
     found, disk = fingerprint(host), fingerprint(host, "/var/cache /var/lib/apt /var/lib/dpkg /var/log")
     fleet.profile(rocm("6.2.4"))
@@ -94,23 +83,12 @@ def test_what_was_there_before_stays(fleet, host):
     assert fingerprint(host) == found
 
 
-def test_a_held_lock_is_waited_for_and_a_gpu_job_defers(fleet, host):
+def test_a_gpu_job_defers_a_change_of_packages(fleet, host):
     fleet.profile(rocm("6.2.4"))
     with subprocess.Popen(host.command("exec 3</dev/kfd; echo; exec cat"), stdin=-1, stdout=-1) as job:
         job.stdout.readline()
         assert fleet.apply().host["state"] == "deferred"
     assert host.run("ls /opt") == ""
-
-    hold = "import fcntl; f = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.lockf(f, 2); print(flush=True); input()"
-    with subprocess.Popen(host.command(f'/usr/bin/python3 -c "{hold}"'), stdin=-1, stdout=-1) as holder:
-        holder.stdout.readline()
-        fleet.enlist([host], step_timeout=3)
-        assert "has held /var/lib/dpkg/lock-frontend for 3 s" in fleet.apply(status=1).out
-        fleet.enlist([host])
-        with fleet.start("apply", "-y") as waiting:
-            eventually(lambda: "rocm-core" in host.run("cat /var/lib/rocmfleet/state.json"))
-            holder.communicate(b"\n")
-            assert waiting.wait() == 0
 
 
 def test_a_patched_module_is_installed_and_rolled_back(fleet, host):

@@ -3,7 +3,7 @@
 import json
 
 from rocmfleet.host import paths
-from tests.support.fleet import eventually, fingerprint, shadow
+from tests.support.fleet import eventually, fingerprint
 
 ODD = {
     "SPACES": " a  b ",
@@ -121,28 +121,6 @@ def test_a_host_without_a_boot_loader_takes_the_other_steps(fleet, host):
     assert fleet.ssh(host, "echo $HSA_OVERRIDE_GFX_VERSION") == "10.3.0\n"
 
 
-def test_the_calls_that_are_made_to_grubby(fleet, host):
-    """Debian has no grubby, so this stand-in only keeps one line of arguments."""
-    host.run("echo 'ro iommu=off' > /root/args")
-    shadow(
-        host,
-        "grubby",
-        """
-        without() { tr ' ' '\\n' < /root/args | grep -v "$1" | xargs; }
-        case $1$2 in
-          --info=ALL) echo "args=\\"$(cat /root/args)\\"" ;;
-          *--args=*) new=${2#--args=}; echo "$(without "^${new%%=*}=") $new" > /root/new; mv /root/new /root/args ;;
-          *--remove-args=*) without "^${2#--remove-args=}$" > /root/new; mv /root/new /root/args ;;
-        esac""",
-    )
-    fleet.profile("fixes: [iommu-passthrough]")
-
-    assert fleet.apply().checks["iommu=pt"] == "awaiting-reboot"
-    assert host.run("cat /root/args") == "ro iommu=pt\n"
-    fleet.run("remove", "-y")
-    assert host.run("cat /root/args") == "ro iommu=off\n"
-
-
 def test_access_is_tested_as_the_user_not_by_group(fleet, host):
     fleet.profile("users: [student1]")
     assert fleet.json("verify", status=1).checks["access for student1"] == "failed"
@@ -229,3 +207,10 @@ def test_an_ansible_inventory_serves_as_the_inventory(lab, fleet):
         "big": "changes-pending",
     }
     assert jump.run("cat /run/lab/sshd.log").count("Accepted") == 4
+
+
+def test_a_service_under_cgroup_v1_is_seen(fleet, host):
+    group = "/sys/fs/cgroup/systemd/system.slice/ollama.service"
+    host.run(f"mkdir -p {group}; setsid sleep 60 </dev/null >/dev/null 2>&1 & echo $! > {group}/cgroup.procs")
+    fleet.profile("env: {HSA_ENABLE_SDMA: '0'}\nservices: [ollama]")
+    assert fleet.apply().checks["ollama.service"] == "awaiting-reboot"

@@ -80,4 +80,5 @@ def test_a_snapshot_gives_the_plan_that_it_gave(folder):
 
     for report in (then, now):
         report["changes"] = [(change["target"], change["action"]) for change in report["changes"]]
+        report["findings"] = [(one["level"], one["message"].partition(",")[0]) for one in report["findings"]]
     assert now == then

@@ -9,11 +9,11 @@ from tests.support.fleet import eventually, shadow
 
 OPTION = "module_options: {amdgpu: {noretry: 0}}\n"
 SMOKE = """checks: {commands: {smoke: 'test -z "$BAD"'}}\n"""
-# Only what arming a trial calls. No boot goes through them, so they need do no more than answer.
+# What arming a trial calls. tests/support/platforms.py has a host boot by what they leave.
 TRIAL_TOOLS = {
     "update-grub": "true",
     "systemctl": "true",
-    "grub-editenv": "true",
+    "grub-editenv": '[ $2 = set ] || exit 0; printf "# GRUB Environment Block\\n$3\\n" > $1',
     "grub-script-check": "true",
     "grub-mkrelpath": "echo $1",
     "grub-probe": "case $1 in *fs_uuid) echo 1234;; *=fs) echo ext2;; esac",

@@ -79,3 +79,12 @@ def driver(fleet, line='MODULE_DESCRIPTION("patched");'):
 def loaded_mark(fleet, host):
     code = "import ctypes; print(ctypes.CDLL('libhsa-runtime64.so.1').mark())"
     return int(fleet.ssh(host, f'python3 -c "{code}"'))
+
+
+def rocm(version, more=""):
+    """The lines of profile for a release from the lab's mirror."""
+    return f"rocm: {{version: {version}, source: amd, mirror: 'file:///srv/amd/rocm'{more}}}\nfixes: [gfx-override]\n"
+
+
+def packaged_driver(version):
+    return f"driver: {{source: amdgpu-dkms, version: {version}, mirror: 'file:///srv/amd/amdgpu'}}\n"

@@ -72,8 +72,8 @@ class Result:
 
 
 class Fleet:
-    def __init__(self, root, ssh_config=None):
-        self.root, self.ssh_config, self.bin = root, ssh_config, BIN
+    def __init__(self, root, ssh_config=None, seconds=600):
+        self.root, self.ssh_config, self.bin, self.seconds = root, ssh_config, BIN, seconds
         self.env = {key: value for key, value in os.environ.items() if key != "SSH_AUTH_SOCK"}
         root.mkdir(exist_ok=True)
         for name in ("deploy.py", "config.py"):
@@ -106,10 +106,10 @@ class Fleet:
             command, cwd=self.root, env=self.env, text=True, start_new_session=True, **pipes | options
         )
 
-    def run(self, *arguments, status=0, given="", program="rocmfleet", seconds=600):
+    def run(self, *arguments, status=0, given="", program="rocmfleet", seconds=None):
         with self.start(*arguments, program=program) as process:
             try:
-                out, err = process.communicate(given, seconds)
+                out, err = process.communicate(given, seconds or self.seconds)
             finally:
                 process.kill()
         result = Result(process.returncode, out, err)

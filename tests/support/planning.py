@@ -35,6 +35,8 @@ ANSWERS = {
     "preview": {"arriving": {}, "problem": ""},
     "fetch_key": "KEY",
     "gpu_users": [],
+    "holder": "",
+    "obstacle": "",
     "has_udev": True,
     "read_cap": {
         "device": "0x73df",
@@ -75,6 +77,7 @@ def kernel(version=KERNEL, driver="kernel/drivers/gpu/amdgpu.ko"):
         "generator": "initramfs-tools",
         "driver": driver,
         "driver_stamp": {"signature": "module", "size": 1, "mtime": 1},
+        "has_built_in_driver": False,
         "patched": "",
         "has_headers": True,
     }
@@ -82,7 +85,7 @@ def kernel(version=KERNEL, driver="kernel/drivers/gpu/amdgpu.ko"):
 
 
 def package(name, version, status="installed"):
-    return {"name": name, "version": version, "status": status}
+    return {"name": name, "version": version, "status": status, "is_held": False}
 
 
 def installation(prefix, version=None, blas_targets=()):
@@ -109,6 +112,7 @@ def host(*cards, rocm="6.1.2", **more):
     facts = {
         "state": None,
         "boot_id": "one",
+        "booted_at": 10,
         "running": KERNEL,
         "cmdline": "",
         "machine": "x86_64",
@@ -123,9 +127,11 @@ def host(*cards, rocm="6.1.2", **more):
         "boot_loader": "grub",
         "boot_menu": "",
         "boot_environment": "",
+        "boot_entries": {},
         "images_are_frozen": False,
         "driver_sources": [],
         "package_manager": "apt",
+        "apt_sources": {},
         "packages": [],
         "named_files": {},
         "modprobe_files": {},

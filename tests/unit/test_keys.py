@@ -5,7 +5,7 @@ import pytest
 from rocmfleet.plan.self_contained import MECHANISMS
 from rocmfleet.profile.resolve import RESOLVED_KEYS
 from rocmfleet.profile.schema import schema
-from tests.support.planning import foreign, host, plan
+from tests.support.planning import foreign, host, package, plan
 
 RUNTIME = "runtime: {build: x}\n"
 # For each key, a profile without it, and the line that has to make a difference to the plan.
@@ -28,9 +28,10 @@ EXAMPLES = {
     "tuning": ("fixes: [rocforge-tuning]\n", "tuning: {tile_k: 8}"),
     "onnx": ("", "onnx: {mode: auto}"),
     "power_cap": ("", "power_cap: 180"),
+    "hold": ("", "hold: [kernel]"),
 }
-# These never reach a plan. Merging uses the first two up; test_verify and test_rollout cover the last two.
-NOT_FOR_A_PLAN = ("extends", "without", "description", "checks", "reboot")
+# These never change a plan's steps. Merging uses the first two up, and tests on lab hosts cover the others.
+NOT_FOR_A_PLAN = ("extends", "without", "description", "checks", "reboot", "disk_unlock")
 
 
 def test_each_key_has_exactly_one_reader():
@@ -41,7 +42,8 @@ def test_each_key_has_exactly_one_reader():
 @pytest.mark.parametrize("key", [key for key in schema("profile")["properties"] if key not in NOT_FOR_A_PLAN])
 def test_each_key_changes_what_is_done_to_a_host(key):
     without, line = EXAMPLES[key]
-    facts = host("gfx1031", modprobe_files=foreign({"/etc/modprobe.d/hand.conf": "options amdgpu noretry=1"}))
+    hand_made = foreign({"/etc/modprobe.d/hand.conf": "options amdgpu noretry=1"})
+    facts = host("gfx1031", modprobe_files=hand_made, packages=[package("linux-image-generic", "6.8")])
 
     def outcome(text):
         planned = plan(f"description: x\n{text}", facts)

@@ -4,7 +4,6 @@ import pytest
 
 from rocmfleet.host import paths
 from rocmfleet.host.mechanisms import modprobe
-from rocmfleet.host.platforms import grub_menu
 from rocmfleet.plan import planner
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.model.goals import Rollback
@@ -37,22 +36,6 @@ submenu 'Advanced' --id 'advanced' {
 \tmenuentry 'Linux 6.12.9' --id 'old' {
 \t\tlinux /boot/vmlinuz-6.12.9 ro
 """
-
-
-@pytest.mark.parametrize(
-    ("menu", "saved", "expected"),
-    [
-        ("", "", "6.12.10"),
-        (MENU % 0, "saved_entry=old", "6.12.10"),
-        (MENU % "1>1", "", "6.12.9"),
-        (MENU % "Advanced>Linux 6.12.9", "", "6.12.9"),
-        (MENU % "${saved_entry}", "saved_entry=advanced>old", "6.12.9"),
-        (MENU % 0, "next_entry=advanced>old", "6.12.9"),
-        ("", "saved_entry=0a1b-6.12.9", "6.12.9"),
-    ],
-)
-def test_the_kernel_that_boots_next(menu, saved, expected):
-    assert grub_menu.next_kernel(["6.12.9", "6.12.10"], menu, saved) == expected
 
 
 @pytest.mark.parametrize(
@@ -236,3 +219,10 @@ def test_a_way_back_leaves_out_only_the_option_that_would_stop_the_module():
     kept = {"1": {"parent": 0, "key": "", "desired": {"module_options": options}, "profile": {}}}
     planned = settled(partial(planner.plan, Rollback(1)), host("gfx1031", state=stored(generations=kept)))
     assert (planned.blocked, planned.desired.options) == (None, {"amdgpu.since_removed": "1"})
+
+
+@pytest.mark.parametrize(("name", "version"), [("pop", "24.04"), ("linuxmint", "22.1")])
+def test_a_derivative_gets_the_core_sdk_of_its_base(name, version):
+    facts = host("gfx1100", rocm="", os={"ID": name, "VERSION_ID": version, "UBUNTU_CODENAME": "noble"})
+    changes = plan("rocm: {version: 10.1, source: amd}", facts).changes
+    assert any("/core/packages/ubuntu2404" in change.diff for change in changes)

@@ -49,7 +49,7 @@ def command_of(goal: Goal) -> Command:
 def rejection_in(plan: Plan) -> Rejection | None:
     """What the host is to note of the generations that this plan takes it back from, if it does."""
     goal = plan.goal
-    if isinstance(goal, Rollback) and (goal.to or 0) < plan.snapshot.state["current"]:
+    if isinstance(goal, Rollback) and not goal.bad_kernel and (goal.to or 0) < plan.snapshot.state["current"]:
         return goal.rejection
     return None
 

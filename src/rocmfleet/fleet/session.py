@@ -22,7 +22,7 @@ from rocmfleet.host.probe.software import PACKAGE_PREFIXES
 from rocmfleet.host.records import Holder, LeaseRights, ProbeRequest, RejectionCause
 from rocmfleet.plan import planner
 from rocmfleet.plan.model.calls import Question, call, question
-from rocmfleet.plan.model.goals import Apply, Goal
+from rocmfleet.plan.model.goals import Apply, Goal, Rollback
 from rocmfleet.plan.model.results import Change, Finding, Level, UnfinishedError
 from rocmfleet.plan.model.snapshot import Answers, Snapshot
 from rocmfleet.plan.planner import Plan
@@ -49,6 +49,11 @@ def probe_for(goal: Goal | None, package_names: set[str]) -> ProbeRequest:
         for _, folder in code_folders(goal.profile.env, goal.profile.prepend):
             questions.append(call(configuration.search_folder, folder))
     return {"questions": questions, "package_names": sorted(package_names)}
+
+
+def without_one_offs(goal: Goal) -> Goal:
+    """A goal as it is compared with a host that has been taken there, which has had its say on the kernel."""
+    return replace(goal, bad_kernel=None) if isinstance(goal, Rollback) else goal
 
 
 def snapshot_of(request: ProbeRequest, reading: Reading) -> Snapshot:
@@ -124,7 +129,7 @@ class Session:
         journal.finish()
         if errors := [error for change, error in journal.failures if not change.optional]:
             raise HostError("\n".join(error.message for error in errors), errors[0].hint)
-        after = self.plan(plan.goal)
+        after = self.plan(without_one_offs(plan.goal))
         if left := [change.target for change in after.changes if not change.optional]:
             raise HostError(
                 f"The change was made, and yet these still differ: {', '.join(left)}.",

@@ -43,10 +43,15 @@ WHEEL_COPY = ".patched-"
 DKMS_NAME = "rocmfleet-amdgpu"
 DKMS_TREE = "/var/lib/dkms/" + DKMS_NAME
 
-GRUB_CONFIG = "/boot/grub/grub.cfg"
-GRUB_CUSTOM = "/boot/grub/custom.cfg"
-GRUB_ENV = "/boot/grub/grubenv"
+# Boot loaders that keep their own copy of an image learn of a new one here.
+IMAGE_HOOKS = "/etc/initramfs/post-update.d"
+GRUB_FOLDER = "/boot/grub"
+GRUB_CUSTOM = GRUB_FOLDER + "/custom.cfg"
+GRUB_ENV = GRUB_FOLDER + "/grubenv"
+KERNEL_CMDLINE = "/etc/kernel/cmdline"
+STOCK_KERNEL_CMDLINE = "/usr/lib/kernel/cmdline"
 FALLBACK = "/boot/rocmfleet-fallback"
+FALLBACK_ENTRY = "rocmfleet-fallback.conf"
 TRIAL_UNIT = UNITS + "/rocmfleet-trial.service"
 TRIAL_PANIC = "/etc/default/grub.d/zz-rocmfleet.trial.cfg"
 TRIAL_FILES = (TRIAL_UNIT, TRIAL_PANIC, FALLBACK)

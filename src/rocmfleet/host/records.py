@@ -128,6 +128,8 @@ class Baseline(TypedDict):
     """What failed at `back_to`."""
     passed: list[str] | None
     """The checks that passed there; None if the host had left it before a roll-out could look."""
+    kernels: list[str]
+    """The kernel that it ran and the one that it is to run, if a new kernel is part of the change."""
 
 
 class Proof(TypedDict):
@@ -206,24 +208,62 @@ class BootChange(TypedDict):
     reasons: list[str]
 
 
+class RebootPolicy(TypedDict):
+    """What the profile says of reboots."""
+
+    is_manual: bool
+    unlocks_disks: bool
+
+
 class Trial(TypedDict):
-    """An open trial boot: the way back, and what a healthy boot looks like."""
+    """An open trial boot: the way back, what a healthy boot looks like, and how the try stands."""
 
     loader: str
-    good: int
+    folder: str
+    """Holds the fallback's kernel and image."""
+    counter: str
+    """The file in which GRUB counts."""
+    default: str
+    """systemd-boot's default entry as it was found."""
+    kernel: str
+    """The fallback's; empty if 0.1.0 opened the trial."""
     arguments: list[str]
     pins: dict[str, str]
-    undo: dict[str, StepCall]
     hold_driver: bool
+    good: int
+    undo: dict[str, StepCall]
+    rebuilds: bool
+    """The change reaches the initramfs."""
     loaded: bool
     gpus: int
     port: int
     route: bool
-    boot: str
     expected: dict[str, str]
     seconds: int
+    policy: RebootPolicy
+    boot: str
+    """The boot in which the try was granted."""
+    entry: str
+    """The entry that gets the try; empty for whichever the loader chooses."""
+    tries: str
+    """The kernel of that entry."""
+    spared: int
+    """How many boots did not count as the try."""
     why: str
     """Why the try failed, once it has."""
+    failed_in: str
+    """The boot in which that was recorded."""
+
+
+class BadKernel(TypedDict):
+    """The last new kernel that the host failed with."""
+
+    version: str
+    good: str
+    """The one that it ran before."""
+    generation: int
+    """The one that it had, which may be to blame as well."""
+    rejection: Rejection
 
 
 class Fallback(TypedDict):
@@ -272,12 +312,17 @@ class State(TypedDict):
     """Those of them whose configuration files were there before us."""
     rocm_link: RocmLink | None
     kernel_args: dict[str, list[str]]
-    """Each argument that the boot loader's own tool added, and those of its name that it replaced."""
+    """Each argument that 0.1.0 had grubby add, and those of its name that grubby deleted."""
+    entry_args: dict[str, dict[str, bool]]
+    """Each argument that we added to entry files, and whether each of those had it already."""
     watched: list[str]
     """The foreign files in which we have retired lines."""
     images: dict[str, ImageContents]
     boot: BootChange | None
     trial: Trial | None
+    way_back: Trial | None
+    """A trial that is over, and whose fallback stays the default as the usual entry is not safe."""
+    bad_kernel: BadKernel | None
     fallback: Fallback | None
     """Set if the last trial failed."""
     notes: dict[str, Any]

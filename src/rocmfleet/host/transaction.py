@@ -7,7 +7,7 @@ import os
 from rocmfleet.host import errors, paths, server, triggers
 from rocmfleet.host.checks import kernel_log, logins
 from rocmfleet.host.errors import HostError, RefusedError
-from rocmfleet.host.mechanisms import driver, runtime
+from rocmfleet.host.mechanisms import driver, runtime, trial
 from rocmfleet.host.probe import boot, facts
 from rocmfleet.host.probe.records import Reading
 from rocmfleet.host.reading import untrusted_part
@@ -105,7 +105,7 @@ class Transaction:
             state["fallback"] = None
             store.log(state, order["author"], order["summary"] + UNFINISHED, order["command"])
         for step in order["steps"]:
-            if state["trial"] and step["undo"]:
+            if state["trial"] and not state["trial"]["why"] and step["undo"]:
                 state["trial"]["undo"].setdefault(
                     f"{step['undo']['function']} {step['target']}", step["undo"]
                 )
@@ -223,8 +223,6 @@ class Transaction:
 def take_over_trial() -> None:
     """An open trial's unit runs the release that armed it, which may not read the state that we write."""
     if os.path.isdir(paths.PROGRAM):
-        from rocmfleet.host.mechanisms import trial  # It imports this module.
-
         trial.install_program()
 
 

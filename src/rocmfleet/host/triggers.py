@@ -6,6 +6,7 @@ from rocmfleet.host.probe.facts import has_systemd
 from rocmfleet.host.reading import which
 from rocmfleet.host.records import State, Trigger
 from rocmfleet.host.store import state as store
+from rocmfleet.host.system import boot_disk
 from rocmfleet.host.system.commands import run
 
 # Trigger.PACKAGES has no command: installing or removing packages settles it.
@@ -25,4 +26,6 @@ def fire(state: State, trigger: Trigger) -> None:
     command = COMMANDS[trigger]
     if which(command[0]) and (trigger != Trigger.DAEMON_RELOAD or has_systemd()):
         run(*command, limit="slow")
+    if trigger == Trigger.UPDATE_GRUB:
+        boot_disk.settle()
     store.forget(state["pending_triggers"], trigger)

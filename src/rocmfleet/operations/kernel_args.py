@@ -1,4 +1,4 @@
-"""Kernel arguments: a drop-in in /etc/default/grub.d, or entries that grubby keeps.
+"""Kernel arguments: a drop-in in /etc/default/grub.d, or the boot loader's entry files.
 
 `plan/mechanisms/kernel_args.py` plans them, and `host/platforms/bootloader.py` is the interface to a loader.
 """

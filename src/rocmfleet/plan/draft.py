@@ -29,6 +29,7 @@ class Draft:
     questions: list[Question[Any]] = field(default_factory=list)
     blocked: HostStatus | None = None
     """The host's status, if nothing at all may be done to it."""
+    deferral: str = ""
     triggered: set[Trigger] = field(default_factory=set)
     fired: set[Trigger] = field(default_factory=set)
 
@@ -69,8 +70,10 @@ class Draft:
     def refuse(self, message: str, hint: str = "", *, risk: str = "") -> None:
         self.block(HostStatus.REFUSED, Finding(Level.ERROR, message, hint, risk))
 
-    def defer(self, message: str, hint: str) -> None:
-        self.block(HostStatus.DEFERRED, Finding(Level.NOTE, message, hint))
+    def defer(self, reason: str) -> None:
+        """Leave the host for later. `reason` is the end of a sentence."""
+        self.deferral = self.deferral or reason
+        self.block(HostStatus.DEFERRED, Finding(Level.NOTE, f"Deferred: {reason}.", "Run again later."))
 
     def refuse_step(self, message: str, hint: str = "", *, risk: str = "") -> None:
         """The host lacks what one step needs. It takes the others."""
@@ -104,8 +107,12 @@ class Draft:
         *,
         boot: bool = False,
         login: bool = False,
+        remark: str = "",
     ) -> bool:
-        """Make a file of ours hold `content`, or not exist. Say whether that is a change."""
+        """Make a file of ours hold `content`, or not exist, and say whether that is a change.
+
+        `remark` is added to the diff.
+        """
         snapshot, before = self.snapshot, self.snapshot.file(path)
         if before is None and content is not None and not is_probed(path):
             raise ValueError(f"The probe does not read {path}; add it to paths.OWNED.")
@@ -126,7 +133,7 @@ class Draft:
             return False
         edited = before not in (None, content, snapshot.state["files"].get(path))
         diff = diffs.unified(path, ownership.showable(snapshot, path, content or ""), content)
-        diff = diff or "not a plain file of root's with mode 644\n"
+        diff = (diff or "not a plain file of root's with mode 644\n") + remark
         if edited:
             diff += COPY_KEPT
         undo = step(owned_files.write, path, before, edited=edited).triggering(trigger)

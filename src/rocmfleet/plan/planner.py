@@ -17,6 +17,7 @@ from rocmfleet.plan.mechanisms import (
     initramfs,
     kernel_args,
     modprobe,
+    next_kernel,
     packages,
     pending_boot,
     runtime,
@@ -40,6 +41,8 @@ class Plan:
     questions: tuple[Question[Any], ...]
     blocked: HostStatus | None = None
     """The host's status, if nothing at all may be done to it."""
+    deferral: str = ""
+    """Why it is deferred, as the end of a sentence."""
     desired: Desired = field(default_factory=Desired)
     key: str = ""
     """Names the pair of profile and desired state, which is what a rollback rejects."""
@@ -52,6 +55,10 @@ class Plan:
     images: dict[str, ImageContents] = field(default_factory=dict)
     """What was learnt of the initramfs images, for the host to note."""
     boot_change: BootChange | None = None
+    kernel: str = ""
+    """The version that boots next once this plan is carried out."""
+    next_boot: Check | None = None
+    """What is wrong with that kernel or its image now."""
     overwrites: bool = False
     """It undoes a change from a commit that the checkout lacks."""
 
@@ -59,6 +66,13 @@ class Plan:
     def changes(self) -> list[Change]:
         """The steps that a person cares about, in the order in which they run."""
         return sorted((step for step in self.steps if step.is_shown), key=lambda step: not step.first)
+
+    @property
+    def changes_boot_files(self) -> bool:
+        """Whether it builds a module or an image."""
+        return any(
+            step.boot and step.action in (Action.BUILD, Action.REBUILD, Action.INSTALL) for step in self.steps
+        )
 
     @property
     def applied(self) -> bool:
@@ -118,7 +132,7 @@ def plan_software(draft: Draft, desired: Desired, profile: Profile | None) -> tu
     installed = packages.plan(draft, desired, tools)
     if driver.is_patched(desired):
         new_driver = driver.plan(draft, desired, recipe)
-    new_driver = new_driver or installed.changes_driver
+    new_driver = new_driver or installed.changes_driver or driver.plan_missing_build(draft, desired)
     if new_driver:
         driver.require_loadable(draft, desired)
     if people.gids:
@@ -152,9 +166,14 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str, harmful_lines
         draft, desired, remaining, options, new_boot=new_boot, new_driver=new_driver
     )
     if new_boot:
-        arms_trial = trial.plan(draft, desired, pending.dropped, new_driver=new_driver)
-        initramfs.check_room(draft, images.rebuilt, trial.reserved_bytes(draft) if arms_trial else 0)
+        packages.await_other_installers(draft)  # A kernel's package writes the images and the menu too.
+    if new_boot or next_kernel.needs_try(draft, goal):
+        arms_trial = trial.plan(
+            draft, goal, desired, pending.dropped, new_driver=new_driver, rebuilds=bool(images.rebuilt)
+        )
+        initramfs.check_room(draft, images.rebuilt, trial.reserved_room(draft) if arms_trial else {})
     reboot = pending_boot.check(draft, desired, pending, takes_arguments=takes_arguments)
+    reboot |= next_kernel.check_waiting(draft, goal)
 
     blacklists = adoption.blacklists(draft, desired, remaining)
     if profile:
@@ -165,7 +184,8 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str, harmful_lines
     if draft.changes and (obstacle := ownership.write_obstacle(snapshot, paths.STATE)):
         draft.refuse(*obstacle)
 
-    bare = without_steps(draft, goal, desired, key)
+    next_boot = next_kernel.fitness(draft) if isinstance(goal, Apply) else None
+    bare = replace(without_steps(draft, goal, desired, key), next_boot=next_boot)
     if draft.blocked:
         return bare
     whole = replace(
@@ -185,8 +205,9 @@ def without_steps(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     findings = tuple(dict.fromkeys(draft.findings))
     # Whatever keeps a plan from being made, an earlier change may still be waiting for its reboot.
     awaited = pending_boot.awaited_already(draft.snapshot) if draft.blocked else ()
-    bare = Plan(goal, draft.snapshot, findings, tuple(draft.questions), draft.blocked, desired, key)
-    return replace(bare, checks=awaited, reboot=bool(awaited))
+    found = replace(draft.snapshot, chosen_kernel="") if draft.snapshot.chosen_kernel else draft.snapshot
+    bare = Plan(goal, found, findings, tuple(draft.questions), draft.blocked, draft.deferral, desired, key)
+    return replace(bare, checks=awaited, reboot=bool(awaited), kernel=draft.snapshot.next_version)
 
 
 def with_record(plan: Plan) -> Plan:
@@ -201,25 +222,12 @@ def with_record(plan: Plan) -> Plan:
     return plan
 
 
-def tell_of_failed_trial(draft: Draft) -> None:
-    fallback, open_trial = draft.snapshot.state["fallback"], draft.snapshot.state["trial"]
-    if fallback and draft.blocked != HostStatus.ROLLED_BACK:
-        draft.note(
-            f"The trial boot of generation {fallback['generation']} failed, "
-            f"and the host went back: {fallback['why']}."
-        )
-    if open_trial and open_trial["why"]:
-        draft.warn(
-            f"This trial boot has failed: {open_trial['why']}.",
-            "The host goes back to its last good settings once nobody is logged in.",
-        )
-
-
 def plan(goal: Goal, snapshot: Snapshot) -> Plan:
     """What it takes to bring a host to a goal. If the plan has questions, it is not whole yet."""
     self_contained.require_known(snapshot)
     draft = Draft(snapshot, going_back=not isinstance(goal, Apply))
     desired, key, harmful_lines, overwrites = Desired(), "", set[str](), False
+    next_kernel.choose(draft, goal)
     if isinstance(goal, Apply):
         desired = derivation.derive(draft, goal.profile, goal.catalogue)
         key = digest([goal.profile.digest, desired.data])[:24]
@@ -233,7 +241,8 @@ def plan(goal: Goal, snapshot: Snapshot) -> Plan:
     elif isinstance(goal, Rollback):
         goal = replace(goal, to=rollback.earlier_generation(draft, goal))
         desired, harmful_lines = rollback.review(draft, goal)
-    tell_of_failed_trial(draft)
+    trial.tell(draft)
+    next_kernel.tell(draft)
     if draft.blocked or draft.questions:
         return without_steps(draft, goal, desired, key)
     if isinstance(goal, Rollback) and not goal.as_stored:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from rocmfleet.host.store import state as store
 from rocmfleet.plan.draft import Draft
-from rocmfleet.plan.mechanisms import power_cap
+from rocmfleet.plan.mechanisms import holds, power_cap
 from rocmfleet.plan.model.calls import Question
 from rocmfleet.plan.model.desired import Desired
 from rocmfleet.plan.model.snapshot import Snapshot
@@ -26,11 +26,11 @@ class Mechanism(Protocol):
 
 
 # By the profile's key, in the order in which they run.
-MECHANISMS: dict[str, Mechanism] = {"power_cap": power_cap}
+MECHANISMS: dict[str, Mechanism] = {"power_cap": power_cap, "hold": holds}
 
 
 def derive(profile: Profile) -> dict[str, Any]:
-    return {key: MECHANISMS[key].derive(value, profile) for key, value in profile.other_keys.items()}
+    return {key: MECHANISMS[key].derive(value, profile) for key, value in profile.other_keys.items() if value}
 
 
 def plan(draft: Draft, desired: Desired) -> None:

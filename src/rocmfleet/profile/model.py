@@ -94,6 +94,7 @@ class Profile:
     onnx_mode: str = ""
     checks: Checks = Checks()
     manual_reboot: bool = False
+    unlocks_disks: bool = False
     other_keys: Mapping[str, Any] = field(default_factory=dict)
     """The keys that none of the fields above stands for. Each has a self-contained mechanism."""
 

@@ -27,7 +27,7 @@ MAX_PATCH_BYTES = 8 << 20
 RESOLVED_KEYS = (
     *("description", "gpu", "rocm", "fixes", "accept_risk", "module_options", "kernel_args", "env"),
     *("prepend", "devices", "services", "users", "adopt", "runtime", "pythons", "driver", "tuning"),
-    *("onnx", "checks", "reboot"),
+    *("onnx", "checks", "reboot", "disk_unlock"),
 )
 DRIVER_KEYS = {
     "in-tree": ((), ()),
@@ -227,6 +227,7 @@ class Resolver:
             onnx_mode=self.data["onnx"].get("mode", "auto") if "onnx" in self.data else "",
             checks=self.checks(),
             manual_reboot=self.data.get("reboot") == "manual",
+            unlocks_disks=self.data.get("disk_unlock") == "automatic",
             other_keys={key: value for key, value in self.data.items() if key not in RESOLVED_KEYS},
         )
         if self.problems:

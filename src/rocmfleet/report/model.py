@@ -92,7 +92,8 @@ def status_of(plan: Plan, checks: Sequence[Check], *, strict: bool) -> HostStatu
         return plan.blocked
     if any(finding.level == Level.ERROR for finding in plan.findings):
         return HostStatus.REFUSED
-    if Result.FAILED in results and (strict or not plan.changes):
+    cannot_boot = any(check is plan.next_boot and check.result == Result.FAILED for check in checks)
+    if cannot_boot or (Result.FAILED in results and (strict or not plan.changes)):
         return HostStatus.FAILED
     if plan.changes:
         return HostStatus.CHANGES_PENDING
@@ -113,6 +114,11 @@ def report_of(
     if with_driver and not plan.blocked:
         checks.append(installation.driver(plan))
     checks += [verdict for verdict in verified if isinstance(verdict, Check)]
+    findings = [*plan.findings, *(verdict for verdict in verified if isinstance(verdict, Finding))]
+    if plan.next_boot and (with_driver or verified):
+        checks.append(plan.next_boot)
+    elif plan.next_boot and plan.next_boot.result == Result.FAILED and not plan.changes_boot_files:
+        findings.append(Finding(Level.WARNING, plan.next_boot.detail + ".", plan.next_boot.hint))
     return replace(
         described(name, plan.snapshot),
         status=status_of(plan, checks, strict=bool(verified)),
@@ -121,7 +127,7 @@ def report_of(
         changes=tuple(change.without_steps() for change in plan.changes),
         reboot=plan.reboot,
         checks=tuple(checks),
-        findings=(*plan.findings, *(verdict for verdict in verified if isinstance(verdict, Finding))),
+        findings=tuple(findings),
     )
 
 

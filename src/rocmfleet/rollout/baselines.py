@@ -14,8 +14,9 @@ def inherited(view: View) -> Baseline:
     """What a host shows with an unproven change is not an old fault. Only earlier notes name those."""
     back_to, noted = generations.last_proven(view.state), view.state["baseline"]
     if not noted or noted["back_to"] != back_to:
-        noted = Baseline(profile="", group="", back_to=back_to, faults=[], passed=None)
-    return {**noted, "profile": view.target.profile, "group": view.target.group}
+        noted = Baseline(profile="", group="", back_to=back_to, faults=[], passed=None, kernels=[])
+    kernels = [view.running, view.target.kernel] if view.is_kernel_waiting else noted["kernels"]
+    return {**noted, "profile": view.target.profile, "group": view.target.group, "kernels": kernels}
 
 
 def objections(examined: Reply) -> list[Check]:

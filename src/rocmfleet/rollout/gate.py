@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from rocmfleet.rollout.positions import FAILURES, PASSES, Position, Settings, Standing, names_of
+from rocmfleet.rollout.positions import FAILURES, KERNEL, PASSES, Position, Settings, Standing, names_of
 from rocmfleet.rollout.verdicts import is_ignored
 from rocmfleet.text import host_list
 
@@ -111,14 +111,16 @@ class Gate:
         ]
 
     def failed_with_the_same(self, name: str, position: Position) -> list[str]:
-        """The hosts of this hardware that failed with a setting of this change, whatever they get now."""
+        """The hosts that failed with this kernel, or on this hardware with a setting of this change."""
         untried = position.brings - self.tried.settings
         if self.rules.retry or position.failed_with & untried:
             return []
+        kernel = {setting for setting in untried if setting.startswith(KERNEL)}
         return [
             other
             for other, theirs in self.struck.items()
-            if other != name and theirs.hardware == position.hardware and theirs.failed_with & untried
+            if other != name
+            and theirs.failed_with & (untried if theirs.hardware == position.hardware else kernel)
         ]
 
     def failures_for(self, name: str, position: Position) -> list[str]:

@@ -10,6 +10,8 @@ from rocmfleet.profile.model import digest
 
 # These say whom and what the settings are for on one host, and do not set a group apart.
 PER_HOST = ("adopt", "users", "pythons")
+# A new kernel counts as a setting, and as a check that only a host which runs it can pass.
+KERNEL = "kernel="
 Settings = frozenset[str]
 """Each is `name=hash of its value`, or `name=` for one that is taken away."""
 
@@ -69,7 +71,7 @@ class Position:
 
 def suspects_among(brought: Settings) -> Settings:
     """What is most likely to blame if a host fails with a change: the boot settings, if any changed."""
-    of_the_boot = frozenset(setting for setting in brought if setting.startswith(BOOT_PARTS))
+    of_the_boot = frozenset(setting for setting in brought if setting.startswith((*BOOT_PARTS, KERNEL)))
     shared = frozenset(setting for setting in brought if not setting.startswith(PER_HOST))
     return of_the_boot or shared or brought
 

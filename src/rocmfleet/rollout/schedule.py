@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from rocmfleet.host.records import Rejection
 from rocmfleet.rollout.gate import Gate, Rules, Tried
-from rocmfleet.rollout.positions import PASSES, Position, Standing, names_of
+from rocmfleet.rollout.positions import KERNEL, PASSES, Position, Standing, names_of
 from rocmfleet.rollout.verdicts import is_ignored
 from rocmfleet.rollout.views import View
 
@@ -72,8 +72,9 @@ class Schedule:
 
     def learn(self, name: str, view: View) -> None:
         self.views[name] = view
-        if view.standing in PASSES and not view.target.settings <= self.tried.settings:
-            self.tried = replace(self.tried, settings=self.tried.settings | view.target.settings)
+        if view.standing in PASSES:
+            passed = view.target.settings | {KERNEL + view.target.kernel}
+            self.tried = replace(self.tried, settings=self.tried.settings | passed)
 
     def survey(
         self, views: Mapping[str, View], looked_for: Collection[str], earlier: Mapping[str, Position]
@@ -246,6 +247,9 @@ class Schedule:
             if name in absent:
                 if not is_spent:
                     reasons[name] = "switched off or out of reach"
+            elif view and view.postponed_kernel and view.standing == Standing.PROVEN:
+                if not is_spent:
+                    reasons[name] = view.postponed_kernel
             elif view and (name in self.busy or name in self.pending):
                 reason = view.busy_with or view.obstacles.gpu_holders
                 if reason and (

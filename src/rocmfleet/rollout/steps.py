@@ -52,6 +52,8 @@ class GoBack:
 
     to: int
     rejection: Rejection
+    kernel: str = ""
+    """The one to go back to, if the running one is new. That takes the blame."""
 
 
 Step = Look | Examine | Change | Reboot | Verify | Record | GoBack

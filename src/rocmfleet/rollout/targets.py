@@ -24,6 +24,8 @@ class Target:
     """What a proof has to name: these very GPUs, these settings and these checks."""
     settings: Settings
     checks: frozenset[str]
+    kernel: str = ""
+    """The version that it is to be proven on."""
     has_own_user: bool = False
     """The checks run in the login of a user who has start-up files."""
 
@@ -52,13 +54,18 @@ def target_of(plan: Plan, profile: Profile) -> Target:
     checks = {*chosen.workloads, *(digest(text)[:8] for text in chosen.commands.values())}
     if plan.desired.pythons:
         checks.add("pythons")
+    is_rebooting = plan.reboot and not snapshot.default_boot.other_system
+    kernel = (plan.kernel if is_rebooting else "") or snapshot.running
     return Target(
         profile=profile.digest,
         key=plan.key,
         group=group_of(snapshot.gpus, plan.desired, left_out),
         hardware=hardware_of(snapshot.gpus),
-        subject=digest([cards, snapshot.rocm_version, plan.desired.data, left_out, asdict(chosen)])[:24],
+        subject=digest([cards, snapshot.rocm_version, plan.desired.data, left_out, asdict(chosen), kernel])[
+            :24
+        ],
         settings=settings_of(plan.desired.data),
         checks=frozenset(checks),
+        kernel=kernel,
         has_own_user=bool(chosen.user),
     )

@@ -118,12 +118,12 @@ class Turn:
             return (yield from self.change())
         if view.needs_reboot and not view.is_stranded:
             return Ending.NEEDS_A_PERSON
-        return (yield from self.conclude(may_go_back=view.can_go_back))
+        return (yield from self.conclude(may_go_back=view.is_undoable))
 
     def change(self) -> Steps:
         """Check the host as it is, ask to be admitted, and then apply, reboot and conclude."""
         view, baseline = self.view, None
-        if not view.has_settings:
+        if not view.has_settings or view.awaits_only_kernel:
             examined = yield from self.do(Examine())
             is_healthy = examined.verdict.is_clean or examined.verdict.is_only_busy
             health = Health.HEALTHY if is_healthy else Health.SICK
@@ -150,7 +150,7 @@ class Turn:
                     yield from self.do(Change(None))
         except HostError as error:
             return (yield from self.recover(error, view, may_go_back=bool(baseline)))
-        return (yield from self.conclude(may_go_back=self.view.can_go_back and not view.has_only_drift))
+        return (yield from self.conclude(may_go_back=self.view.is_undoable and not view.has_only_drift))
 
     def recover(self, error: HostError, before: View, *, may_go_back: bool) -> Steps:
         """Go back from a change that began and did not end."""
@@ -242,7 +242,7 @@ class Turn:
             checks=sorted({check.name for check in self.failures}),
         )
         try:
-            yield from self.do(GoBack(generations.last_proven(view.state), rejection))
+            yield from self.do(GoBack(generations.last_proven(view.state), rejection, view.former_kernel))
         except HostError as error:
             self.error = error
             return Ending.STUCK

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from rocmfleet.host.records import Baseline, Rejection, RejectionCause, State
+from rocmfleet.host.records import BadKernel, Baseline, Rejection, RejectionCause, State
 from rocmfleet.host.store import generations
 from rocmfleet.rollout.positions import (
+    KERNEL,
     PASSES,
     Position,
     Settings,
@@ -55,6 +56,38 @@ class View:
     is_sound: bool = True
     """Every check that the probe alone can make has passed."""
     obstacles: Obstacles = Obstacles()
+    running: str = ""
+    """The version of its kernel."""
+    postponed_kernel: str = ""
+    """Why a kernel that is waiting is no part of this target."""
+
+    @property
+    def is_kernel_waiting(self) -> bool:
+        return self.target.kernel != self.running
+
+    @property
+    def former_kernel(self) -> str:
+        """The kernel that it ran, if a roll-out has taken it to a new one that is not proven yet."""
+        kernels = self.state["baseline"]["kernels"] if self.state["baseline"] else []
+        return kernels[0] if kernels and kernels[1] == self.running == self.target.kernel else ""
+
+    @property
+    def awaits_only_kernel(self) -> bool:
+        return (
+            self.is_kernel_waiting
+            and self.has_settings
+            and not (self.can_go_back or self.state["unfinished"])
+        )
+
+    @property
+    def new_kernel(self) -> Settings:
+        """The kernel, as a setting, if it is part of the change."""
+        is_new = self.is_kernel_waiting or self.former_kernel
+        return frozenset([KERNEL + self.target.kernel] if is_new else [])
+
+    @property
+    def is_undoable(self) -> bool:
+        return self.can_go_back or bool(self.former_kernel)
 
     @property
     def can_go_back(self) -> bool:
@@ -64,7 +97,7 @@ class View:
     def baseline(self) -> Baseline | None:
         """What a roll-out noted, if it has given the host this profile and not come to a verdict."""
         noted = self.state["baseline"]
-        if noted and noted["profile"] == self.target.profile and self.can_go_back and self.has_begun:
+        if noted and noted["profile"] == self.target.profile and self.is_undoable and self.has_begun:
             return noted
         return None
 
@@ -92,17 +125,21 @@ class View:
     @cached_property
     def brings(self) -> Settings:
         """What is new in the change. If it has passed once and no longer does, what was new in it then."""
+        if self.new_kernel and self.has_settings and not self.can_go_back:
+            return self.new_kernel
         before = generations.last_proven(self.state)
         if self.has_settings and before and not self.can_go_back:
             before = self.state["generations"][str(before)]["parent"]
-        return difference(self.settings_at(before), self.target.settings)
+        return difference(self.settings_at(before), self.target.settings) | self.new_kernel
 
     @cached_property
     def failed_with(self) -> Settings:
-        suspects: set[str] = set()
+        bad = self.state["bad_kernel"]
+        suspects = {KERNEL + bad["version"]} if bad else set()
         for number, generation in self.state["generations"].items():
             rejection = self.state["rejected"].get(generation["key"])
-            if rejection and rejection["cause"] != RejectionCause.ROLLBACK:
+            came_with_kernel = bad and bad["generation"] == int(number)
+            if came_with_kernel or (rejection and rejection["cause"] != RejectionCause.ROLLBACK):
                 before = self.settings_at(generation["last_proven"])
                 suspects |= suspects_among(difference(before, self.settings_at(int(number))))
         if not suspects:
@@ -129,7 +166,7 @@ class View:
             return Standing.OPEN
         if self.is_refused:
             return Standing.REFUSED
-        if not self.has_settings:
+        if not self.has_settings or self.awaits_only_kernel:
             return Standing.RETRYING if self.has_tried_it else Standing.WAITING
         if self.has_passed:
             proof = self.state["proof"]
@@ -169,19 +206,24 @@ class View:
             self.standing,
             target.group,
             target.profile,
-            target.checks,
+            target.checks | self.new_kernel,
             hardware=target.hardware,
             failed_with=self.failed_with,
         )
         if self.standing in PASSES and proof:
-            return replace(position, ignored=frozenset(proof["ignored"]))
+            checks = target.checks | {KERNEL + target.kernel}
+            return replace(position, checks=checks, ignored=frozenset(proof["ignored"]))
         # With its GPU down, a host would seem to be of another group than the one that it was tried for.
         noted = None if self.gpus_up else self.baseline or self.rejection
         return replace(position, group=(noted and noted.get("group")) or target.group, brings=self.brings)
 
 
-def rejection_of(state: State, target: Target, *, gpus_up: bool) -> Rejection | None:
-    """Why the host went back from this target, if it did."""
+def rejection_of(
+    state: State, target: Target, bad_kernel: BadKernel | None = None, *, gpus_up: bool
+) -> Rejection | None:
+    """Why the host went back from this target, or from the kernel that it still has first, if it did."""
+    if bad_kernel and bad_kernel["rejection"].get("profile") == target.profile:
+        return bad_kernel["rejection"]
     if target.key in state["rejected"] or gpus_up:
         return state["rejected"].get(target.key)
     return next((one for one in state["rejected"].values() if one.get("profile") == target.profile), None)

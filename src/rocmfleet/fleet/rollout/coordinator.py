@@ -188,6 +188,9 @@ class Rollout:
         for name in schedule.busy - self.absent:
             if why := schedule.views[name].busy_with:
                 reports[name] = reporting.deferred(reports[name], why)
+        for name, view in schedule.views.items():
+            if view.postponed_kernel and name not in self.absent:
+                reports[name] = reporting.deferred(reports[name], view.postponed_kernel)
         changed = (replace(report, changes=self.changed.get(name, ())) for name, report in reports.items())
         return self.with_proof_required(changed)
 

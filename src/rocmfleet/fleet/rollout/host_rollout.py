@@ -12,9 +12,10 @@ from rocmfleet.host import transaction
 from rocmfleet.host.checks import kernel_log
 from rocmfleet.host.checks.records import OwnSettings
 from rocmfleet.host.errors import DeferredError, HostError
+from rocmfleet.host.records import BadKernel
 from rocmfleet.host.store import bookkeeping, lease
 from rocmfleet.plan.model.goals import Apply, Rollback
-from rocmfleet.plan.model.results import Change, Check, Finding, error_for
+from rocmfleet.plan.model.results import Change, Check, Finding, HostStatus, refusal_in
 from rocmfleet.plan.planner import Plan
 from rocmfleet.rollout import steps, verdicts
 from rocmfleet.rollout.schedule import Schedule
@@ -40,10 +41,15 @@ class HostRollout:
         """What they last showed without it: before the change, or after the host went back."""
         self.has_rebooted = False
         self.may_retry, self.must_retry = True, False
+        self.postponed: str | None = None
+        """The first look decides whether a waiting kernel is part of this turn."""
 
     def reply(self) -> Reply:
         goal = replace(self.goal, retry=self.must_retry)
-        self.sighting = sight(self.session, goal, self.schedule, may_retry=self.may_retry)
+        self.sighting = sight(
+            self.session, goal, self.schedule, may_retry=self.may_retry, postponed=self.postponed
+        )
+        self.postponed = self.sighting.view.postponed_kernel
         return Reply(self.sighting.view)
 
     def renew_lease(self, seconds: float = lease.SECONDS) -> None:
@@ -108,10 +114,12 @@ class HostRollout:
         return Reply(self.sighting.view, verdict)
 
     def carry_out(self, plan: Plan) -> None:
+        if plan.blocked == HostStatus.DEFERRED:
+            raise DeferredError(plan.deferral, "Run again later.")
         if plan.blocked:
-            raise error_for(plan.blocked, plan.findings)
+            raise refusal_in(plan.findings)
         after = self.session.apply(plan)
-        standing = self.session.plan(plan.goal).findings
+        standing = self.session.plan(after.goal).findings
         self.troubles += [finding for finding in after.findings if finding not in standing]
 
     def change(self, step: steps.Change) -> Reply:
@@ -137,7 +145,7 @@ class HostRollout:
         if self.sighting.refusal:
             raise self.sighting.refusal
         self.renew_lease(self.timeouts.reboot + lease.SECONDS)
-        reboot.reboot(self.session, self.sighting.acting, self.timeouts)
+        reboot.reboot(self.session, self.sighting.acting, self.goal.profile, self.timeouts)
         self.has_rebooted = True
         self.renew_lease()
         return self.reply()
@@ -154,7 +162,17 @@ class HostRollout:
         self.session.log_in_afresh()
         self.renew_lease()
         self.examined, self.may_retry = None, False
-        self.carry_out(self.session.plan(Rollback(step.to, step.rejection, self.goal.catalogue)))
+        goal, view = Rollback(step.to, step.rejection, self.goal.catalogue), self.sighting.view
+        if step.kernel:
+            message = f"with the kernel {view.running}, {step.rejection['message']}"
+            bad = BadKernel(
+                version=view.running,
+                good=step.kernel,
+                generation=view.state["current"],
+                rejection={**step.rejection, "message": message},
+            )
+            goal = replace(goal, bad_kernel=bad)
+        self.carry_out(self.session.plan(goal))
         return self.reply()
 
     def perform(self, step: Step) -> Reply:

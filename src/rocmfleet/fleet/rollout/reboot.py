@@ -11,7 +11,7 @@ from rocmfleet.fleet.transport.link import LinkLostError
 from rocmfleet.host.errors import HostError, RefusedError
 from rocmfleet.host.probe import boot
 from rocmfleet.host.system.reboot import reboot_if_idle
-from rocmfleet.plan.model.results import error_for
+from rocmfleet.plan.model.results import refusal_in
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.planner import Plan
 from rocmfleet.plan.policy import readiness
@@ -35,7 +35,7 @@ class RebootTimeouts:
 def refusal(session: Session, plan: Plan) -> HostError | None:
     """Why the host's next boot would not bring the GPU up, if it would not."""
     draft = session.settle(partial(readiness.assess, plan), plan.snapshot)
-    return error_for(draft.blocked, draft.findings) if draft.blocked else None
+    return refusal_in(draft.findings) if draft.blocked else None
 
 
 def manual_reason(plan: Plan, profile: Profile) -> str:
@@ -49,13 +49,13 @@ def gpus_up(snapshot: Snapshot) -> bool:
     return bool(snapshot.gpus) and all(gpu.node is not None for gpu in snapshot.gpus if gpu.for_compute)
 
 
-def reboot(session: Session, plan: Plan, timeouts: RebootTimeouts) -> None:
+def reboot(session: Session, plan: Plan, profile: Profile, timeouts: RebootTimeouts) -> None:
     """Reboot a host, and wait for a new boot id, for the end of its trial, and for its GPUs."""
     connection, before = session.connection, plan.snapshot.boot_id
     connection.progress("rebooting")
     connection.open().channel.settimeout(SHUTDOWN_TIMEOUT)
     try:
-        connection.call(reboot_if_idle)
+        connection.call(reboot_if_idle, unlocks_disks=profile.unlocks_disks)
     except LinkLostError:
         connection.progress("going down")
     deadline, back_at, last = time.monotonic() + timeouts.reboot, None, NOT_DOWN

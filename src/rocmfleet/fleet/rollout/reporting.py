@@ -107,8 +107,12 @@ def gone_back(host: HostRollout, turn: Turn) -> HostReport:
     if host.changes is None and view.rejection and not turn.failures:
         message += f" In an earlier run, {view.rejection['message']}."
     hint = "Correct the profile and run again, or give --retry." + way_on(turn.failures)
-    # The plan says the same in other words.
-    findings = [one for one in report.findings if one not in host.sighting.plan.findings]
+    if bad := host.sighting.plan.snapshot.bad_kernel:
+        message += f" The new kernel {bad['version']} is blamed, and the host runs {view.running}."
+        hint = "Uninstall that kernel, or give --retry." + way_on(turn.failures)
+    # The plan says the same in other words, but for its warnings.
+    repeated = [one for one in host.sighting.plan.findings if one.level != Level.WARNING]
+    findings = [one for one in report.findings if one not in repeated]
     report = replace(report, findings=tuple(findings), reboot=view.needs_reboot)
     return telling(report, HostStatus.ROLLED_BACK, Finding(Level.ERROR, message, hint))
 

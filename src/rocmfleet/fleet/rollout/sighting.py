@@ -7,9 +7,10 @@ from rocmfleet.fleet.session import Session
 from rocmfleet.host.checks import kernel_log as host_log
 from rocmfleet.host.errors import HostError
 from rocmfleet.host.records import RejectionCause
-from rocmfleet.host.system import occupancy
+from rocmfleet.host.store import generations
+from rocmfleet.host.system import reboot as host_reboot
 from rocmfleet.plan.mechanisms import pending_boot
-from rocmfleet.plan.model.goals import Apply, Rollback
+from rocmfleet.plan.model.goals import Apply, Rollback, WaitingKernel
 from rocmfleet.plan.model.results import HostStatus
 from rocmfleet.plan.planner import Plan
 from rocmfleet.rollout.schedule import Schedule
@@ -31,38 +32,65 @@ class Sighting:
 
 
 def obstacles_on(session: Session, goal: Apply, acting: Plan, ignored: tuple[str, ...]) -> Obstacles:
-    use = session.connection.call(occupancy.survey)
-    blockers, holders = use["blockers"], use["gpu_users"]
-    lines = session.connection.call(host_log.lines)
+    blockers = session.connection.call(host_reboot.blockers, unlocks_disks=goal.profile.unlocks_disks)
+    holders, lines = blockers["gpu_users"], session.connection.call(host_log.lines)
     would_run = [
         name for name in workloads.names(acting, goal.profile.checks) if not is_ignored(name, ignored)
     ]
     permanent = temporary = ""
-    state = acting.snapshot.state
+    trial = acting.snapshot.state["trial"]
     if acting.blocked == HostStatus.DEFERRED:
-        temporary = f"the GPU is in use by {', '.join(holders) or 'a job'}"
-    elif state["trial"] and state["trial"]["boot"] != acting.snapshot.boot_id and not state["trial"]["why"]:
+        temporary = acting.deferral
+    elif trial and acting.snapshot.is_on_trial and not trial["why"]:
         temporary = "its trial boot is not over"
     elif acting.reboot:
-        lasting = [blocker["message"] for blocker in blockers if blocker["is_permanent"]]
-        permanent = reboot.manual_reason(acting, goal.profile) or "; ".join(lasting)
-        temporary = "" if permanent else "; ".join(blocker["message"] for blocker in blockers)
+        permanent = reboot.manual_reason(acting, goal.profile) or "; ".join(blockers["permanent"])
+        temporary = "" if permanent else "; ".join(blockers["temporary"])
     return Obstacles(
         temporary=temporary,
         permanent=permanent,
         gpu_holders=f"the GPU is in use by {', '.join(holders)}" if holders and would_run else "",
-        is_in_use=any(not blocker["is_permanent"] for blocker in blockers),
+        is_in_use=bool(blockers["temporary"]),
         is_ailing=bool(kernel_log.faults_among(kernel_log.events(lines or [])))
         or not reboot.gpus_up(acting.snapshot),
     )
 
 
-def sight(session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool) -> Sighting:
-    """Plan for a host, and ask it more only if it needs a turn."""
+def why_postponed(session: Session, goal: Apply, plan: Plan) -> str:
+    """Why the profile should not wait for the kernel; empty if the two go together.
+
+    They part if the profile has work that needs no reboot, and the host cannot be rebooted now.
+    """
+    if plan.blocked == HostStatus.ROLLED_BACK or not plan.snapshot.waiting_kernel:
+        return ""
+    alone = session.plan(replace(goal, kernel=WaitingKernel.POSTPONE))
+    is_done = not alone.changes and generations.is_proven(alone.snapshot.state)
+    if alone.blocked or alone.reboot or is_done or alone.snapshot.bad_kernel:
+        return ""
+    obstacles = obstacles_on(session, goal, plan, ())
+    reason = obstacles.permanent or obstacles.temporary
+    if not reason and not plan.blocked and reboot.refusal(session, plan):
+        reason = "it would not bring the GPU up"
+    return reason and f"the kernel {plan.snapshot.waiting_kernel} waits for a reboot, and {reason}"
+
+
+def sight(
+    session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool, postponed: str | None = None
+) -> Sighting:
+    """Plan for a host, and ask it more only if it needs a turn.
+
+    `postponed` is what an earlier look of the same turn decided about a waiting kernel.
+    """
+    retries_kernel = goal.retry or (may_retry and schedule.rules.retry)
+    goal = replace(goal, kernel=WaitingKernel.RETRY if retries_kernel else WaitingKernel.TRY)
     plan = session.plan(goal)
+    if postponed is None:
+        postponed = why_postponed(session, goal, plan)
+    if postponed:
+        plan = session.plan(replace(goal, kernel=WaitingKernel.POSTPONE))
     state, gpus_up = plan.snapshot.state, reboot.gpus_up(plan.snapshot)
     target, ignored = target_of(plan, goal.profile), schedule.rules.ignored
-    rejection = None if goal.retry else rejection_of(state, target, gpus_up=gpus_up)
+    rejection = None if goal.retry else rejection_of(state, target, plan.snapshot.bad_kernel, gpus_up=gpus_up)
     if rejection and may_retry and schedule.may_retry(rejection):
         return sight(session, replace(goal, retry=True), schedule, may_retry=False)
     acting = plan
@@ -84,6 +112,8 @@ def sight(session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool)
         else bool(plan.changes) or plan.blocked == HostStatus.DEFERRED,
         needs_reboot=acting.reboot and (acting is not plan or not rejection),
         gpus_up=gpus_up,
+        running=plan.snapshot.running,
+        postponed_kernel=postponed,
         is_sound=own_checks.is_clean and (not generation or generation["key"] == plan.key),
     )
     refusal, obstacles = None, Obstacles()

@@ -166,6 +166,11 @@ class Link:
                 said = "\n".join(self.buffer[-1000:].decode(errors="replace").strip().splitlines()[-3:])
                 if not said:
                     raise LinkLostError("The connection closed.")
+                if "must have a tty" in said:
+                    raise RefusedError(
+                        "sudo is set to `requiretty`, and rocmfleet's command has no terminal.",
+                        "Add `Defaults:USER !requiretty` to sudoers for the user that it logs in as.",
+                    )
                 raise HostError(
                     f"Python did not start as root:\n{said}",
                     "Hosts need sudo (or a root login) and Python 3.8 or later; "

@@ -7,6 +7,7 @@ import contextlib
 import logging
 import socket
 from collections import defaultdict
+from contextvars import ContextVar
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ UNKNOWN_KEY = "Unknown host key"
 through_proxy = BoundedSemaphore(8)
 # More handshakes than this would take so long over each other that they could time out.
 directly = BoundedSemaphore(100)
+# The address that this greenlet is connecting to, and its HostKeyAlias.
+key_alias = ContextVar("key_alias", default=("", ""))
 stock_policy: Any = client.get_missing_host_key_policy
 
 
@@ -55,6 +58,23 @@ def known_hosts(filenames: tuple[str, ...]) -> paramiko.HostKeys:
                 if entry := HostKeyEntry.from_line(" ".join(row)):
                     keys._entries.append(entry)  # type: ignore[attr-defined]
     return keys
+
+
+class AliasedKeys(paramiko.HostKeys):
+    """The known keys, with those of a HostKeyAlias standing for one address."""
+
+    def __init__(self, known: paramiko.HostKeys, address: str, alias: str) -> None:
+        super().__init__()
+        self.known, self.address, self.alias = known, address, alias
+
+    def lookup(self, hostname: str) -> Any:
+        is_aliased = hostname == self.address or hostname.startswith(f"[{self.address}]:")
+        return self.known.lookup(self.alias if is_aliased else hostname)
+
+
+def keys_for_this_host(filenames: tuple[str, ...]) -> paramiko.HostKeys:
+    address, alias = key_alias.get()
+    return AliasedKeys(known_hosts(filenames), address, alias) if alias else known_hosts(filenames)
 
 
 class IndexedConfig(config.SSHConfig):
@@ -96,6 +116,7 @@ class FleetConnector(SSHConnector):
     def connect(self) -> None:
         settings = client.get_ssh_config(self.data["ssh_config_file"])
         options = settings.lookup(self.data["ssh_hostname"] or self.host.name) if settings else {}
+        key_alias.set((options.get("hostname", ""), options.get("hostkeyalias", "")))
         with through_proxy if options.get("proxyjump") or options.get("proxycommand") else directly:
             super().connect()
 
@@ -113,7 +134,7 @@ def install() -> None:
     logging.getLogger("paramiko").addHandler(logging.NullHandler())  # Its errors reach us as exceptions.
     replacements = {
         "get_missing_host_key_policy": host_key_policy,
-        "get_host_keys": known_hosts,
+        "get_host_keys": keys_for_this_host,
         "SSHConfig": IndexedConfig,
         "load_key_with_certificate": cache(vars(client)["load_key_with_certificate"]),
     }

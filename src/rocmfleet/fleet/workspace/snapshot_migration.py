@@ -1,4 +1,4 @@
-"""Opening snapshots of format 1, which was one flat map from `kind argument` to text."""
+"""Opening snapshots of format 1, which was one flat map from `kind argument` to text, and early ones of 2."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,7 @@ from posixpath import split
 from typing import Any
 
 from rocmfleet.host import paths
-from rocmfleet.host.mechanisms import driver, initramfs, kernel_args, modprobe, packages, trial, wheels
+from rocmfleet.host.mechanisms import driver, initramfs, modprobe, packages, trial, wheels
 from rocmfleet.host.probe import boot, hardware, platforms, sessions, software
 from rocmfleet.host.probe.records import (
     Account,
@@ -25,6 +25,8 @@ from rocmfleet.plan.model.calls import Question, question
 from rocmfleet.plan.model.snapshot import Snapshot
 
 OldFacts = Mapping[str, str]
+# Where the time of the boot is not known, every image is taken to be older.
+LONG_AFTER = 1 << 63
 
 
 def each(old: OldFacts, kind: str) -> dict[str, str]:
@@ -48,9 +50,10 @@ def kernel(text: str, tools: list[str]) -> KernelFacts:
     return {
         "image": image,
         "image_stamp": stamp(image_signature),
-        "generator": platforms.initramfs_generator(tools.count, image),
+        "generator": platforms.initramfs_generator(tools.count, image, "mkinitramfs"),
         "driver": module,
         "driver_stamp": stamp(module_signature),
+        "has_built_in_driver": False,
         "patched": patched,
         "has_headers": bool(headers),
     }
@@ -98,6 +101,24 @@ def account(text: str) -> Account:
     return {"exists": True, "is_local": kind == "local", "gid": int(gid), "gpu_groups": held}
 
 
+def entries(listing: str) -> dict[str, str]:
+    """Format 1 has only the arguments of each of grubby's entries."""
+    return {
+        f"/boot/loader/entries/{number}.conf": f"linux /vmlinuz\noptions {line}\n"
+        for number, line in enumerate(listing.splitlines())
+    }
+
+
+def add_later_facts(stored: dict[str, Any]) -> None:
+    """Give the facts of an early format 2 those that the probe has read since."""
+    for key, blank in {"booted_at": LONG_AFTER, "boot_entries": {}, "apt_sources": {}}.items():
+        stored.setdefault(key, blank)
+    for installed in stored["kernels"].values():
+        installed.setdefault("has_built_in_driver", False)
+    for package in stored["packages"]:
+        package.setdefault("is_held", False)
+
+
 def facts(old: OldFacts) -> Facts:
     tools, menu = old["tools"].split(), old.get("grub-menu", "")
     release = platforms.os_release(old.get("os-release", ""))
@@ -105,6 +126,7 @@ def facts(old: OldFacts) -> Facts:
     return {
         "state": old.get("state"),
         "boot_id": old["boot-id"].strip(),
+        "booted_at": LONG_AFTER,
         "running": old["running"].strip(),
         "cmdline": old["cmdline"].strip(),
         "machine": old["machine"],
@@ -116,13 +138,18 @@ def facts(old: OldFacts) -> Facts:
         "pci": {address: pci_device(text) for address, text in each(old, "pci").items()},
         "modules": {module: loaded_module(old["live " + module]) for module in hardware.GPU_MODULES},
         "kernels": {version: kernel(text, tools) for version, text in each(old, "kernel").items()},
-        "boot_loader": platforms.boot_loader(tools.count, has_grub_menu=bool(menu)),
+        "boot_loader": platforms.boot_loader(tools.count, "grub", has_grub_menu=bool(menu)),
         "boot_menu": menu,
         "boot_environment": old.get("grubenv") or old.get("bls-grubenv", ""),
+        "boot_entries": entries(old.get("grubby", "")),
         "images_are_frozen": boot.forbids_rebuilds(old.get("initramfs-policy", "")),
         "driver_sources": old["driver-sources"].split(),
         "package_manager": platforms.package_manager(tools.count, release),
-        "packages": [{"name": name, "version": version, "status": status} for name, version, status in rows],
+        "apt_sources": {},
+        "packages": [
+            {"name": name, "version": version, "status": status, "is_held": False}
+            for name, version, status in rows
+        ],
         "named_files": {
             path: {
                 "text": old["file " + path],
@@ -167,11 +194,6 @@ def answers(old: OldFacts) -> Iterator[tuple[Question[Any], object]]:
                 yield question(driver.unenrolled_certificate), "" if text in ("off", "enrolled") else text
             case ["grub"]:
                 yield question(trial.support, "grub"), json.loads(text)
-            case ["grubby"]:
-                yield (
-                    question(kernel_args.list_entries, "grubby"),
-                    [line.split() for line in text.splitlines()],
-                )
             case ["url", url]:
                 yield question(packages.fetch_key, url), text
             case ["resolve", encoded]:

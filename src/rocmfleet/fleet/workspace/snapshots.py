@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from posixpath import dirname
 from typing import Any
 from urllib.parse import quote
 
@@ -14,7 +15,7 @@ from rocmfleet.host.mechanisms import adoption, driver, initramfs, modprobe, tri
 from rocmfleet.host.probe import lease
 from rocmfleet.host.probe.hardware import GPU_MODULES
 from rocmfleet.host.probe.records import Facts
-from rocmfleet.host.system import files, occupancy
+from rocmfleet.host.system import files, occupancy, package_locks
 from rocmfleet.plan import planner, self_contained
 from rocmfleet.plan.handmade import redaction
 from rocmfleet.plan.model.artifacts import Artifacts
@@ -27,7 +28,7 @@ from rocmfleet.plan.settling import settle
 from rocmfleet.report.saving import replace_file
 
 FORMAT = 2
-ABOUT_THE_MOMENT = (question(occupancy.gpu_users), question(lease.holder))
+ABOUT_THE_MOMENT = (question(occupancy.gpu_users), question(lease.holder), question(package_locks.holder))
 
 
 def path_of(folder: Path, host: str) -> Path:
@@ -47,11 +48,14 @@ def likely_questions(snapshot: Snapshot) -> list[Question[Any]]:
         likely += [question(modprobe.module_info, kernel.version, module) for module in GPU_MODULES]
         if kernel.generator and kernel.image_stamp and kernel.image_stamp["signature"] not in noted:
             likely.append(question(initramfs.read_image, kernel.version))
-    if snapshot.boot_loader.may_count_tries(snapshot.facts["boot_menu"]):
+    if snapshot.boot_loader.may_count_tries(snapshot.facts):
         likely.append(question(trial.support, snapshot.facts["boot_loader"]))
+        likely.append(
+            question(files.free_bytes, dirname(snapshot.boot_loader.fallback_folder(snapshot.facts)))
+        )
     for mechanism in self_contained.MECHANISMS.values():
         likely += mechanism.likely_questions(snapshot)
-    return [asked for asked in likely if asked not in snapshot.answers]
+    return [asked for asked in dict.fromkeys(likely) if asked not in snapshot.answers]
 
 
 def save(folder: Path, host: str, snapshot: Snapshot) -> None:
@@ -81,6 +85,7 @@ def load(folder: Path, host: str) -> Snapshot:
             )
         if saved["format"] == 1:
             return snapshot_migration.from_format_1(saved["facts"])
+        snapshot_migration.add_later_facts(saved["facts"])
         if saved["format"] == FORMAT and saved["facts"].keys() >= Facts.__required_keys__:
             return Snapshot(
                 saved["facts"], {Question.from_record(entry): entry["answer"] for entry in saved["answers"]}
@@ -94,7 +99,8 @@ def load(folder: Path, host: str) -> Snapshot:
 
 def plan_offline(goal: Goal, snapshot: Snapshot, artifacts: Artifacts) -> Plan:
     """Plan from a saved snapshot, with a warning if a host would have had more to say."""
-    plan = settle(partial(planner.plan, goal), snapshot, artifacts, None)
+    at_rest = snapshot.with_answers({question(package_locks.holder): ""})
+    plan = settle(partial(planner.plan, goal), at_rest, artifacts, None)
     if not plan.questions or plan.blocked:
         return plan
     topics = dict.fromkeys(asked.function.rpartition(".")[2].replace("_", " ") for asked in plan.questions)

@@ -8,16 +8,14 @@ from typing import Mapping, NamedTuple
 from rocmfleet.host import paths
 from rocmfleet.host.errors import HostError
 from rocmfleet.host.platforms.generators import Generator
-from rocmfleet.host.platforms.registry import GENERATORS
-from rocmfleet.host.probe import boot
+from rocmfleet.host.platforms.registry import BOOT_LOADERS, GENERATORS
+from rocmfleet.host.probe import boot, menus
+from rocmfleet.host.probe.records import Stamp
 from rocmfleet.host.reading import names, read, signature
 from rocmfleet.host.records import ImageContents, State
 from rocmfleet.host.store import state as store
-from rocmfleet.host.system import files
+from rocmfleet.host.system import boot_disk, files
 from rocmfleet.host.system.commands import run
-
-# Boot loaders that keep their own copy of an image learn of a new one here.
-HOOKS = "/etc/initramfs/post-update.d"
 
 
 class Staleness(NamedTuple):
@@ -52,6 +50,11 @@ def staleness(
     return None
 
 
+def holds_older_module(held: ImageContents, image: Stamp | None, module: Stamp | None) -> bool:
+    """Whether amdgpu has been replaced on the disk since it was put into an image."""
+    return bool(held["driver"] and image and module and module["mtime"] > image["mtime"])
+
+
 def generator_for(kernel: str) -> Generator:
     name = boot.generator_of(kernel)
     if not name:
@@ -81,15 +84,22 @@ def read_image(kernel: str) -> ImageContents:
     return unpacked_contents(generator_for(kernel), boot.image_path(kernel))
 
 
-def require_current(state: State, kernel: str, held: ImageContents) -> None:
+def present_staleness(state: State, kernel: str, held: ImageContents) -> Staleness | None:
     is_foreign = os.path.lexists(paths.MODPROBE) and paths.MODPROBE not in state["files"]
     ours = {} if is_foreign else {paths.MODPROBE: read(paths.MODPROBE)}
-    stale = staleness(held, ours, {path: read(path) for path in state["watched"]}, boot.driver_path(kernel))
-    if stale:
-        raise HostError(
-            f"The new initramfs for {kernel} {stale.fault}; the old image was kept.",
-            "Look at the initramfs hooks and settings on the host, then run again.",
-        )
+    return staleness(held, ours, {path: read(path) for path in state["watched"]}, boot.driver_path(kernel))
+
+
+def is_current(state: State, kernel: str) -> bool:
+    """Whether a kernel's image matches the files on the disk."""
+    image, noted = boot.image_path(kernel), state["images"].get(kernel)
+    if not os.path.exists(image):
+        return False
+    held = noted if noted and noted["signature"] == signature(image) else read_image(kernel)
+    module = boot.stamp(f"/lib/modules/{kernel}/{boot.driver_path(kernel)}")
+    return not present_staleness(state, kernel, held) and not holds_older_module(
+        held, boot.stamp(image), module
+    )
 
 
 def rebuild(state: State, kernel: str) -> None:
@@ -102,11 +112,18 @@ def rebuild(state: State, kernel: str) -> None:
         staged = f"{folder}/{os.path.basename(image)}"
         generator.build(kernel, staged)
         held = unpacked_contents(generator, staged)
-        require_current(state, kernel, held)
+        if stale := present_staleness(state, kernel, held):
+            raise HostError(
+                f"The new initramfs for {kernel} {stale.fault}; the old image was kept.",
+                "Look at the initramfs hooks and settings on the host, then run again.",
+            )
         files.sync(staged)
         files.commit(staged, image)
-    if names(HOOKS):
-        run("run-parts", "--arg=" + kernel, "--arg=" + image, HOOKS, limit="rebuild")
+    if names(paths.IMAGE_HOOKS):
+        run("run-parts", "--arg=" + kernel, "--arg=" + image, paths.IMAGE_HOOKS, limit="rebuild")
+    menu = menus.boot_menu()
+    BOOT_LOADERS[menu["boot_loader"]].refresh_copy(menu, kernel, image)
+    boot_disk.settle()
     held["signature"] = signature(image)
     state["images"][kernel] = held
     store.save(state)

@@ -9,6 +9,7 @@ import re
 from typing import TypedDict
 
 from rocmfleet.host.errors import HostError
+from rocmfleet.host.probe import boot
 from rocmfleet.host.records import State
 from rocmfleet.host.system.commands import attempt
 
@@ -19,7 +20,12 @@ BOOLEAN = ("bool", "invbool", "bint")
 LONGEST = {"string": 255, "charp": 1024}
 
 
-class ModuleInfo(TypedDict):
+class BuiltIn(TypedDict, total=False):
+    is_built_in: bool
+    """It is part of the kernel itself, which reads no modprobe.d."""
+
+
+class ModuleInfo(BuiltIn):
     exists: bool
     types: dict[str, str]
     """The type of each parameter."""
@@ -34,7 +40,11 @@ def module_info(kernel: str, module: str) -> ModuleInfo:
     status, output, errors = attempt("modinfo", "-k", kernel, "-F", "parmtype", module)
     if status and "not found" not in errors:
         raise HostError(f"modinfo failed: {errors.strip()}")
-    return {"exists": not status, "types": parse_types(output)}
+    return {
+        "exists": not status,
+        "types": parse_types(output),
+        "is_built_in": boot.is_built_in(kernel, module),
+    }
 
 
 def number(text: str) -> int | None:
@@ -83,13 +93,15 @@ def type_error(info: ModuleInfo, name: str, value: str) -> str:
     return expectation(info["types"][name], value) if name in info["types"] else ""
 
 
-def require_parsable(_: State, kernels: list[str], options: dict[str, dict[str, str]]) -> None:
+def require_parsable(_: State, next_kernel: str, options: dict[str, dict[str, str]]) -> None:
     """Check options against a module that was built during this change, and so could not be planned for."""
-    for kernel in kernels:
+    for kernel in boot.kernels():
         for module, values in options.items():
             info = module_info(kernel, module)
             for name, value in values.items():
-                expected = type_error(info, name, value) if name in info["types"] else "no such parameter"
+                expected = type_error(info, name, value)
+                if kernel == next_kernel and name not in info["types"]:
+                    expected = "no such parameter"
                 if expected:
                     raise HostError(
                         f"The new {module} for {kernel} cannot take {name}={value}: {expected}.",

@@ -6,14 +6,15 @@ import io
 import os
 import re
 
+from rocmfleet.host import triggers
 from rocmfleet.host.errors import DeferredError, HostError, RefusedError
 from rocmfleet.host.platforms.package_manager import Preview
 from rocmfleet.host.platforms.registry import PACKAGE_MANAGERS
-from rocmfleet.host.probe import software
-from rocmfleet.host.reading import link
+from rocmfleet.host.probe import facts, platforms, software
+from rocmfleet.host.reading import link, which
 from rocmfleet.host.records import RocmLink, State, Trigger
 from rocmfleet.host.store import state as store
-from rocmfleet.host.system import downloads, files, occupancy
+from rocmfleet.host.system import downloads, files, occupancy, package_locks
 from rocmfleet.host.system.commands import attempt, run
 
 ROCM_LINKS = ("/opt/rocm", "/opt/rocm/core")
@@ -21,10 +22,10 @@ MAX_KEY_BYTES = 1 << 20
 
 
 def fetch_key(url: str) -> str:
-    """A repository's signing key."""
-    key = io.BytesIO()
+    """A repository's signing key, through the proxy that its packages would come through."""
+    key, manager = io.BytesIO(), PACKAGE_MANAGERS.get(platforms.package_manager(which, facts.os_release()))
     try:
-        downloads.save(url, key)
+        downloads.save(url, key, manager.proxy_for(url) if manager else "")
     except OSError as error:
         raise RefusedError(
             f"The repository's key could not be fetched from {url}: {error}",
@@ -45,6 +46,7 @@ def erase(state: State, manager: str, leaving: list[str]) -> None:
     had_opt = os.path.isdir("/opt")
     hand_made = {path: link(path) for path in ROCM_LINKS if link(path) and not alternative(path)}
     if leaving:
+        package_locks.wait()
         PACKAGE_MANAGERS[manager].erase(leaving, state["residual"])
         state["residual"] = [name for name in state["residual"] if name not in leaving]
     if had_opt:  # dpkg deletes it with the last package in it.
@@ -58,6 +60,7 @@ def install(state: State, manager: str, wanted: list[str], arriving: list[str]) 
     """Install the wanted packages, noting first which of those that are `arriving` will be ours."""
     if occupancy.gpu_users():
         raise DeferredError("A job has started on the GPU.", "Run again when it ends.")
+    package_locks.wait()
     tool, ours_before = PACKAGE_MANAGERS[manager], set(state["packages"])
     theirs = tool.present() - ours_before
     state["packages"].update({name: False for name in arriving if name not in theirs | ours_before})
@@ -66,6 +69,8 @@ def install(state: State, manager: str, wanted: list[str], arriving: list[str]) 
     store.save(state)
     try:
         tool.install(wanted)
+    except DeferredError:
+        raise
     except HostError:
         # A module that fails to build leaves its package half installed, and apt stuck for all.
         broken = {
@@ -75,6 +80,7 @@ def install(state: State, manager: str, wanted: list[str], arriving: list[str]) 
         state["packages"] = {name: state["packages"][name] for name in ours_before}
         raise
     store.forget(state["pending_triggers"], Trigger.PACKAGES)
+    triggers.fire(state, Trigger.DAEMON_RELOAD)  # The packages' own scripts could not.
 
 
 def remove(state: State, manager: str, wanted: list[str]) -> None:

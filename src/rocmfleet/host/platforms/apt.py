@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import re
+import shlex
 import shutil
+import time
 from typing import Iterable
+from urllib.parse import urlsplit
 
 from rocmfleet.host import paths
-from rocmfleet.host.errors import HostError
-from rocmfleet.host.platforms.package_manager import Preview, fails_checksum
+from rocmfleet.host.platforms.package_manager import Preview, fails_checksum, without_restarts
 from rocmfleet.host.reading import names
-from rocmfleet.host.system import files
-from rocmfleet.host.system.commands import attempt, limits, run, tail
+from rocmfleet.host.system import files, package_locks
+from rocmfleet.host.system.commands import attempt, failure_of, run, tail
 
-LOCK_SECONDS = 300
-LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/apt/lists/lock")
+# What apt and dpkg say when another of them has come between.
+LOCKED = re.compile(r"Could not get lock|Unable to (acquire|lock)|locked by another process")
 INSTALL = ("install", "--yes", "--no-remove", "--no-install-recommends", "--allow-downgrades")
 KEEP_CONFIGURATION = ("-o", "Dpkg::Options::=--force-confold")
 PREVIEW = """\
@@ -53,14 +54,43 @@ def is_altered(path: str) -> bool:
     return fails_checksum(attempt("dpkg", "--verify", owner.output.partition(":")[0]).output, path)
 
 
-def wait_for_locks() -> None:
-    limit = min(LOCK_SECONDS, limits["slow"])
-    for path in LOCKS:
-        with open(path, "a") as lock:
-            if not files.await_lock(fcntl.lockf, lock, limit, "the package lock"):
-                raise HostError(
-                    f"Another program has held {path} for {limit} s.", "Run again when it has finished."
-                )
+def run_in_turn(*command: str, must_succeed: bool = True, env: dict[str, str] | None = None) -> None:
+    """Run apt or dpkg, and again for as long as it only fails because another has taken the lock."""
+    deadline = time.monotonic() + package_locks.patience()
+    while True:
+        package_locks.wait()
+        outcome = attempt(*command, limit="slow", env=env)
+        if not (outcome.status and LOCKED.search(outcome.errors)):
+            break
+        if time.monotonic() > deadline:
+            raise package_locks.at_work("A package manager")
+        time.sleep(1)
+    if outcome.status and must_succeed:
+        raise failure_of(command[0], outcome)
+
+
+def proxy_for(url: str) -> str:
+    scheme, host = url.partition(":")[0], urlsplit(url).hostname
+    # For HTTPS, apt falls back on its settings for HTTP.
+    for name in dict.fromkeys((scheme, "http")):
+        for key in (f"Acquire::{name}::Proxy::{host}", f"Acquire::{name}::Proxy"):
+            if setting := shlex.split(run("apt-config", "shell", "proxy", key)):
+                proxy = setting[0].partition("=")[2]
+                return "" if proxy in ("DIRECT", "false") else proxy
+    return ""
+
+
+def hold_obstacle() -> str:
+    return ""
+
+
+def hold(names: list[str]) -> None:
+    run_in_turn("apt-mark", "hold", *names)
+
+
+def release(names: list[str]) -> None:
+    if installed := sorted(present().intersection(names)):
+        run_in_turn("apt-mark", "unhold", *installed)
 
 
 def statuses() -> list[list[str]]:
@@ -96,10 +126,10 @@ def simulate(folder: str, planned: dict[str, str | None], wanted: list[str]) -> 
 
 
 def install(wanted: list[str]) -> None:
-    wait_for_locks()
-    attempt("dpkg", "--configure", "--pending", limit="slow")  # After a run that was killed.
-    attempt("apt-get", "update", limit="slow")
-    run("apt-get", *KEEP_CONFIGURATION, *INSTALL, "--fix-broken", *wanted, limit="slow")
+    env = without_restarts()
+    run_in_turn("dpkg", "--configure", "--pending", must_succeed=False, env=env)  # After a killed run.
+    run_in_turn("apt-get", "update", must_succeed=False)
+    run_in_turn("apt-get", *KEEP_CONFIGURATION, *INSTALL, "--fix-broken", *wanted, env=env)
 
 
 def unneeded(spare: dict[str, bool]) -> list[str]:
@@ -142,9 +172,8 @@ def erase(leaving: list[str], configured_before: list[str]) -> None:
 
     A package is purged only if its configuration is all as it came, and came with our installation.
     """
-    wait_for_locks()
     stock = [name for name in leaving if name not in configured_before and not has_edited_configuration(name)]
-    run("dpkg", "--remove", *leaving, limit="slow")
+    run_in_turn("dpkg", "--remove", *leaving)
     purging = residual().intersection(stock)
     if purging:
-        run("dpkg", "--purge", *sorted(purging), limit="slow")
+        run_in_turn("dpkg", "--purge", *sorted(purging))

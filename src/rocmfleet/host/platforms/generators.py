@@ -6,6 +6,7 @@ import os
 from abc import ABC, abstractmethod
 
 from rocmfleet.host import paths
+from rocmfleet.host.reading import names
 from rocmfleet.host.system.commands import Outcome, attempt, run
 
 
@@ -24,7 +25,10 @@ class Generator(ABC):
 
 class InitramfsTools(Generator):
     def build(self, kernel: str, staged: str) -> None:
-        run("update-initramfs", "-c", "-k", kernel, "-b", os.path.dirname(staged), limit="rebuild")
+        if names(paths.IMAGE_HOOKS):  # update-initramfs would hand them the image before it is checked.
+            run("mkinitramfs", "-o", staged, kernel, limit="rebuild")
+        else:
+            run("update-initramfs", "-c", "-k", kernel, "-b", os.path.dirname(staged), limit="rebuild")
 
     def unpack(self, image: str, folder: str) -> Outcome:
         return attempt("unmkinitramfs", image, folder, limit="rebuild")

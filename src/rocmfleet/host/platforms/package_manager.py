@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Iterable, Protocol, TypedDict
 
 
@@ -35,10 +36,25 @@ class PackageManager(Protocol):
     def erase(self, leaving: list[str], configured_before: list[str]) -> None:
         """Uninstall exactly these packages, and lose no configuration that is not ours."""
 
+    def hold_obstacle(self) -> str:
+        """The package that has to be installed before any can be held; empty if there is none."""
+
+    def hold(self, names: list[str]) -> None: ...
+
+    def release(self, names: list[str]) -> None: ...
+
+    def proxy_for(self, url: str) -> str:
+        """The proxy that the package manager's own settings give for an address; empty if they give none."""
+
     def is_altered(self, path: str) -> bool:
         """Whether a file differs from what its package installed."""
 
     def owns(self, path: str) -> bool: ...
+
+
+def without_restarts() -> dict[str, str]:
+    """The environment for an installation. systemctl and needrestart then leave every service as it is."""
+    return {**os.environ, "SYSTEMD_OFFLINE": "1", "NEEDRESTART_SUSPEND": "1"}
 
 
 def fails_checksum(report: str, path: str) -> bool:

@@ -1,8 +1,9 @@
-"""This boot, and the kernels, images and menu of the next one."""
+"""This boot, and the kernels and images of the next one."""
 
 from __future__ import annotations
 
 import os
+import time
 
 from rocmfleet.host import paths
 from rocmfleet.host.probe import platforms
@@ -12,11 +13,16 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rocmfleet.host.probe.records import KernelFacts, Stamp
 
-MENU_LINES = ("menuentry ", "submenu ", "linux", "set default=")
-
 
 def boot_id() -> str:
     return peek("/proc/sys/kernel/random/boot_id")
+
+
+def booted_at() -> int:
+    """When process 1 started, in nanoseconds as a file's time is."""
+    ticks = peek("/proc/1/stat").rpartition(") ")[2].split()[19]
+    since_boot = time.clock_gettime_ns(time.CLOCK_BOOTTIME) - int(ticks) * 10**9 // os.sysconf("SC_CLK_TCK")
+    return time.time_ns() - since_boot
 
 
 def running_kernel() -> str:
@@ -24,9 +30,14 @@ def running_kernel() -> str:
 
 
 def kernels() -> list[str]:
-    """The versions that have a kernel in /boot and modules to go with it."""
+    """The versions that have a kernel in /boot and modules to go with it, in Debian's or Fedora's layout."""
     versions = [name[len("vmlinuz-") :] for name in names("/boot") if name.startswith("vmlinuz-")]
-    return [kernel for kernel in versions if os.path.exists(f"/lib/modules/{kernel}/modules.dep")]
+    return [
+        kernel
+        for kernel in versions
+        if os.path.exists(f"/lib/modules/{kernel}/modules.dep")
+        and not os.path.exists(f"/boot/initrd-{kernel}")
+    ]
 
 
 def image_path(kernel: str) -> str:
@@ -39,7 +50,7 @@ def image_path(kernel: str) -> str:
 
 
 def generator_of(kernel: str) -> str:
-    return platforms.initramfs_generator(which, image_path(kernel))
+    return platforms.initramfs_generator(which, image_path(kernel), read("/usr/sbin/update-initramfs") or "")
 
 
 def driver_path(kernel: str) -> str:
@@ -52,6 +63,11 @@ def driver_path(kernel: str) -> str:
             return index[start : index.index(b":", at)].decode()
         at = index.find(b"/amdgpu.ko", at + 1)
     return ""
+
+
+def is_built_in(kernel: str, module: str) -> bool:
+    listing = read_bytes(f"/lib/modules/{kernel}/modules.builtin") or b""
+    return f"/{module}.ko\n".replace("-", "_").encode() in listing.replace(b"-", b"_")
 
 
 def patched_build(kernel: str) -> str:
@@ -74,6 +90,7 @@ def kernel_facts(kernel: str) -> KernelFacts:
         "generator": generator_of(kernel),
         "driver": driver,
         "driver_stamp": stamp(f"/lib/modules/{kernel}/{driver}"),
+        "has_built_in_driver": not driver and is_built_in(kernel, "amdgpu"),
         "patched": patched_build(kernel),
         "has_headers": os.path.exists(f"/lib/modules/{kernel}/build"),
     }
@@ -84,16 +101,6 @@ def driver_sources() -> list[str]:
     prefix = paths.DKMS_NAME + "-"
     trees = (name for name in names("/usr/src") if name.startswith(prefix))
     return [name[len(prefix) :] for name in trees if os.path.exists(f"/usr/src/{name}/dkms.conf")]
-
-
-def menu() -> str:
-    """The lines of GRUB's menu that say which kernel boots."""
-    lines = (read(paths.GRUB_CONFIG) or "").split("\n")
-    return "\n".join(line for line in lines if line.lstrip().startswith(MENU_LINES))
-
-
-def menu_environment() -> str:
-    return read(paths.GRUB_ENV) or read("/boot/grub2/grubenv") or ""
 
 
 def forbids_rebuilds(settings: str) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 
 from rocmfleet.host import paths, server
-from rocmfleet.host.probe import boot, configuration, hardware, platforms, software
-from rocmfleet.host.reading import peek, read, which
+from rocmfleet.host.probe import boot, configuration, hardware, menus, platforms, software
+from rocmfleet.host.reading import read, which
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def os_release() -> dict[str, str]:
 
 
 def gather(package_names: list[str]) -> Facts:
-    release, menu = os_release(), boot.menu()
+    release = os_release()
     manager = platforms.package_manager(which, release)
     modprobe_files, login_scripts = configuration.foreign_files()
     named_files = configuration.named_files()
@@ -31,7 +31,8 @@ def gather(package_names: list[str]) -> Facts:
         "state": read(paths.STATE),
         "boot_id": boot.boot_id(),
         "running": boot.running_kernel(),
-        "cmdline": peek("/proc/cmdline"),
+        "booted_at": boot.booted_at(),
+        **menus.boot_menu(),
         "machine": os.uname().machine,
         "os": release,
         "memory_kib": hardware.memory_kib(),
@@ -41,12 +42,10 @@ def gather(package_names: list[str]) -> Facts:
         "pci": hardware.pci_devices(),
         "modules": {module: hardware.loaded_module(module) for module in hardware.GPU_MODULES},
         "kernels": {kernel: boot.kernel_facts(kernel) for kernel in boot.kernels()},
-        "boot_loader": platforms.boot_loader(which, has_grub_menu=bool(menu)),
-        "boot_menu": menu,
-        "boot_environment": boot.menu_environment(),
         "images_are_frozen": boot.forbids_rebuilds(read("/etc/initramfs-tools/update-initramfs.conf") or ""),
         "driver_sources": boot.driver_sources(),
         "package_manager": manager,
+        "apt_sources": software.apt_sources() if manager == "apt" else {},
         "packages": software.packages(manager, package_names),
         "named_files": named_files,
         "modprobe_files": modprobe_files,

@@ -23,6 +23,7 @@ class KernelFacts(TypedDict):
     driver: str
     """Its amdgpu module, relative to its module folder."""
     driver_stamp: Stamp | None
+    has_built_in_driver: bool
     patched: str
     """The DKMS build under our name that is installed for it."""
     has_headers: bool
@@ -38,6 +39,7 @@ class Package(TypedDict):
     name: str
     version: str
     status: str
+    is_held: bool
 
 
 class NamedFile(TypedDict):
@@ -86,11 +88,22 @@ class RuntimeFacts(TypedDict):
     recorded: list[str]
 
 
-class Facts(TypedDict):
+class BootMenu(TypedDict):
+    cmdline: str
+    boot_loader: str
+    boot_menu: str
+    """What matters of grub.cfg, or systemd-boot's loader.conf."""
+    boot_environment: str
+    """grubenv, or systemd-boot's variables in the same form."""
+    boot_entries: dict[str, str]
+    """The text of each entry file, and of the command line for new ones."""
+
+
+class Facts(BootMenu):
     state: str | None
     boot_id: str
+    booted_at: int
     running: str
-    cmdline: str
     machine: str
     os: dict[str, str]
     memory_kib: int
@@ -100,12 +113,11 @@ class Facts(TypedDict):
     pci: dict[str, PciDevice]
     modules: dict[str, LoadedModule]
     kernels: dict[str, KernelFacts]
-    boot_loader: str
-    boot_menu: str
-    boot_environment: str
     images_are_frozen: bool
     driver_sources: list[str]
     package_manager: str
+    apt_sources: dict[str, str]
+    """The file that names each of AMD's repositories, by its address and suite, less those of ours."""
     packages: list[Package]
     named_files: dict[str, NamedFile]
     modprobe_files: dict[str, ForeignFile]

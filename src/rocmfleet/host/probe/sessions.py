@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from rocmfleet.host.probe.records import Account, Service
 
 GPU_GROUPS = ("render", "video")
+# The second is for cgroup v1, as on RHEL 8.
+CGROUP_ROOTS = ("/sys/fs/cgroup", "/sys/fs/cgroup/systemd")
 
 
 def account(name: str) -> Account:
@@ -38,10 +40,10 @@ def environ(pid: str) -> dict[str, str]:
 
 def service(unit: str, names: list[str]) -> Service:
     """Whether a unit is running, and what its first process has for the named variables."""
-    folder = "/sys/fs/cgroup/system.slice/"
+    folder = "system.slice/"
     if "@" in unit:
         folder += "system-" + unit.partition("@")[0].replace("-", "\\x2d") + ".slice/"
-    pids = peek(folder + unit + "/cgroup.procs").split()
+    pids = " ".join(peek(f"{root}/{folder}{unit}/cgroup.procs") for root in CGROUP_ROOTS).split()
     variables = environ(pids[0]) if pids else {}
     return {
         "is_running": bool(pids),

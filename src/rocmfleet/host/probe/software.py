@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 PACKAGE_PREFIXES = (
     *("roc", "hsa", "hip", "amd", "libhsa", "libamdhip", "librocblas", "firmware-amd"),
-    *("linux-firmware", "linux-image", "linux-headers", "kernel-devel", "dkms", "acl", "patch"),
+    *("linux-firmware", "linux-image", "linux-headers", "kernel", "dkms", "acl", "patch"),
 )
+APT_PARTS = os.path.dirname(paths.APT_SOURCES)
 # /opt/rocm often belongs to whoever built it, so nothing that is read from it is taken to be small or sane.
 MAX_INSTALLATIONS, MAX_VERSION = 50, 64
 
@@ -24,14 +25,19 @@ def dpkg_packages(prefixes: tuple[str, ...]) -> list[Package]:
     """From dpkg's own file, which is quicker than starting dpkg-query."""
     listed: list[Package] = []
     if names("/var/lib/dpkg/updates"):
-        listed.append({"name": "dpkg", "version": "-", "status": "interrupted"})
+        listed.append({"name": "dpkg", "version": "-", "status": "interrupted", "is_held": False})
     for stanza in (read("/var/lib/dpkg/status") or "").split("\n\n"):
         if stanza.startswith(prefixes, len("Package: ")) or " ok installed\n" not in stanza:
             fields = dict(line.partition(": ")[::2] for line in stanza.split("\n"))
             if "Status" in fields:
-                status = fields["Status"].rpartition(" ")[2]
+                wish, _, status = fields["Status"].split()
                 listed.append(
-                    {"name": fields["Package"], "version": fields.get("Version", "-"), "status": status}
+                    {
+                        "name": fields["Package"],
+                        "version": fields.get("Version", "-"),
+                        "status": status,
+                        "is_held": wish == "hold",
+                    }
                 )
     return listed
 
@@ -44,6 +50,42 @@ def packages(manager: str, also: list[str]) -> list[Package]:
     from rocmfleet.host.platforms import dnf
 
     return dnf.installed(prefixes)
+
+
+def apt_repositories(path: str) -> list[str]:
+    """The address and the suite of each repository that a sources file enables, in either format."""
+    lines = [line.partition("#")[0].rstrip() for line in (read(path) or "").split("\n")]
+    if not path.endswith(".sources"):
+        rows = (
+            line.rpartition("]")[2].split()[0 if "]" in line else 1 :]
+            for line in lines
+            if line.split()[:1] == ["deb"]
+        )
+        return [f"{row[0].rstrip('/')} {row[1]}" for row in rows if len(row) > 1]
+    found = []
+    for stanza in "\n".join(lines).split("\n\n"):
+        pairs = (line.partition(":") for line in stanza.split("\n"))
+        fields = {name.lower(): value.split() for name, _, value in pairs}
+        if "deb" in fields.get("types", ()) and fields.get("enabled") != ["no"]:
+            found += [
+                f"{uri.rstrip('/')} {suite}"
+                for uri in fields.get("uris", ())
+                for suite in fields.get("suites", ())
+            ]
+    return found
+
+
+def apt_sources() -> dict[str, str]:
+    """Other addresses are left out, since they may hold a password."""
+    parts = (name for name in names(APT_PARTS) if name.endswith((".list", ".sources")))
+    return {
+        repository: path
+        for path in ("/etc/apt/sources.list", *(f"{APT_PARTS}/{name}" for name in parts))
+        for repository in apt_repositories(path)
+        if path != paths.APT_SOURCES
+        and "@" not in repository
+        and ("/rocm/" in repository or "/amdgpu/" in repository)
+    }
 
 
 def shared_names(folder: str) -> list[str]:

@@ -133,9 +133,22 @@ def add_proofs_and_authors(stored: dict[str, Any]) -> None:
         entry.update(commit="", has_edits=False, message="")
 
 
+def add_loader_details(stored: dict[str, Any]) -> None:
+    """An earlier trial was GRUB's, counted in grubenv, knew nothing of kernels, and rebuilt every image."""
+    generation = stored["generations"].get(str(stored["current"] or stored["trial"]["good"]), {})
+    is_manual = generation.get("profile", {}).get("reboot") == "manual"
+    stored["trial"].update(folder=paths.FALLBACK, counter=paths.GRUB_ENV, default="", rebuilds=True)
+    stored["trial"].update(kernel="", entry="", tries="", spared=0, failed_in="")
+    stored["trial"]["policy"] = {"is_manual": is_manual, "unlocks_disks": False}
+
+
 def migrate(stored: dict[str, Any]) -> None:
     if stored["format"] == 1:
         record_ownership(stored)
         make_records(stored)
     if "proven" in stored:
         add_proofs_and_authors(stored)
+    if stored["trial"] and "folder" not in stored["trial"]:
+        add_loader_details(stored)
+    if stored["baseline"]:
+        stored["baseline"].setdefault("kernels", [])

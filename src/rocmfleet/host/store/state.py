@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 
 FORMAT = 2
 # A key that is added to a format is blank where it is missing, so it needs no new format.
-ADDED_KEYS = ("notes", "last_run", "proof", "log_mark")
+ADDED_KEYS = ("notes", "last_run", "proof", "log_mark", "entry_args", "way_back", "bad_kernel")
 LISTS_OF_TEXT = (
     "unfinished",
     "pending_triggers",
@@ -41,6 +41,8 @@ RECORD_KEYS = {
     "rocm_link": {"link", "target", "automatic", "ours"},
     "boot": {"id", "dropped", "reasons"},
     "trial": {"loader", "good", "undo"},
+    "way_back": {"loader", "kernel", "undo"},
+    "bad_kernel": {"version", "good", "generation", "rejection"},
     "fallback": {"generation", "why"},
 }
 ITEM_KEYS = {
@@ -81,10 +83,13 @@ def empty() -> State:
         "residual": [],
         "rocm_link": None,
         "kernel_args": {},
+        "entry_args": {},
         "watched": [],
         "images": {},
         "boot": None,
         "trial": None,
+        "way_back": None,
+        "bad_kernel": None,
         "fallback": None,
         "notes": {},
     }

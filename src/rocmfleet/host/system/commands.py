@@ -63,12 +63,16 @@ def tail(text: str, lines: int = 8) -> str:
     return "\n".join(text.strip().splitlines()[-lines:])
 
 
+def failure_of(program: str, outcome: Outcome) -> HostError:
+    return HostError(
+        f"{program} failed with status {outcome.status}:\n{tail(outcome.errors or outcome.output)}",
+        "Fix that on the host, then run again.",
+    )
+
+
 def run(*command: str, limit: Limit = "quick", **options: Any) -> str:
     """The output of a command that has to succeed."""
-    status, output, errors = attempt(*command, limit=limit, **options)
-    if status:
-        raise HostError(
-            f"{command[0]} failed with status {status}:\n{tail(errors or output)}",
-            "Fix that on the host, then run again.",
-        )
-    return output
+    outcome = attempt(*command, limit=limit, **options)
+    if outcome.status:
+        raise failure_of(command[0], outcome)
+    return outcome.output

@@ -82,6 +82,33 @@ def write(path: str, data: bytes, mode: int = 0o644, *, keep_attributes: bool = 
         raise OSError(error.errno, error.strerror, path) from None
 
 
+def copy(source: str, path: str) -> None:
+    """Replace a file in one rename with a copy that root alone can read."""
+    staged = sibling(path)
+    discard(staged)
+    try:
+        with open(source, "rb") as original, open(
+            os.open(staged, os.O_WRONLY | os.O_CREAT, 0o600), "wb"
+        ) as file:
+            shutil.copyfileobj(original, file)
+        sync(staged)
+        commit(staged, path)
+    finally:
+        discard(staged)
+
+
+def link_or_copy(source: str, path: str) -> None:
+    """Replace a file with a hard link, or where the file system has none or is another, with a copy."""
+    discard(sibling(path))
+    try:
+        os.link(source, sibling(path))
+    except OSError:
+        copy(source, path)
+    else:
+        commit(sibling(path), path)
+        discard(sibling(path))  # Renaming one link of a file to another leaves both.
+
+
 def copy_attributes(source: str, target: str) -> None:
     """Owner, mode, and the extended attributes that hold ACLs and SELinux labels."""
     info = os.stat(source)

@@ -1,38 +1,22 @@
-"""Who and what is using a host, and so whether it may be rebooted now."""
+"""Who and what is using a host."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 import time
-from typing import TypedDict
 
 from rocmfleet.host.probe.facts import has_systemd
-from rocmfleet.host.reading import peek, read
+from rocmfleet.host.reading import names, peek
 from rocmfleet.host.system import ancestry, people
 from rocmfleet.host.system.commands import attempt
 from rocmfleet.host.system.people import Process
 
-UNATTENDED_UNLOCK = ("tpm2-device=", "keyscript=")
 # Their major device numbers.
 PSEUDO_TERMINALS = range(136, 144)
 WATCH_SECONDS = 0.5
 LOGOUT_SECONDS = 2
-
-
-class Blocker(TypedDict):
-    """A reason not to reboot."""
-
-    message: str
-    is_permanent: bool
-    """No waiting will end it."""
-
-
-class Survey(TypedDict):
-    gpu_users: list[str]
-    blockers: list[Blocker]
 
 
 def holds(pid: str, device: str) -> bool:
@@ -108,30 +92,19 @@ def logged_in(running: list[Process]) -> list[str]:
 
 
 def inhibitors() -> list[str]:
+    """Who blocks a shutdown, and why. busctl's plain form is the only one that RHEL 8 has."""
     manager = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
     if not has_systemd():
         return []
-    listed = attempt("busctl", "--json=short", "call", *manager, "ListInhibitors")
-    rows = [] if listed.status else json.loads(listed.output)["data"][0]
+    listed = attempt("busctl", "call", *manager, "ListInhibitors")
+    if listed.status:
+        return ["something that logind would not name"] if names("/run/systemd/inhibit") else []
+    texts = re.findall(r'"((?:\\.|[^"\\])*)"', listed.output)
     return [
         f"{who} ({why})"
-        for what, who, why, mode, *_ in rows
+        for what, who, why, mode in zip(*[iter(texts)] * 4)
         if "shutdown" in what.split(":") and mode.startswith("block")
     ]
-
-
-def locked_disks() -> list[str]:
-    """Encrypted disks that would stop the boot to ask for a passphrase."""
-    disks = []
-    for line in (read("/etc/crypttab") or "").splitlines():
-        name, _, key, options = [*line.split(), "", "", "", ""][:4]
-        optional = {"noauto", "nofail"}.intersection(options.split(","))
-        unattended = key not in ("", "none", "-") or any(way in options for way in UNATTENDED_UNLOCK)
-        if name[:1] not in ("", "#") and not optional and not unattended:
-            disks.append(name)
-    if not disks and not read("/etc/crypttab") and "rd.luks" in peek("/proc/cmdline"):
-        disks.append("the root disk")
-    return disks
 
 
 def occupants() -> tuple[list[str], list[Process]]:
@@ -145,7 +118,8 @@ def occupants() -> tuple[list[str], list[Process]]:
         time.sleep(0.1)
 
 
-def survey() -> Survey:
+def survey() -> tuple[list[str], list[str]]:
+    """Each use of the host that a reboot would end, and the processes that hold the GPU."""
     present, all_jobs = occupants()
     reasons = [f"{name} is logged in" for name in present]
     holders = {pid: people.label(pid) for pid in kfd_holders()}
@@ -157,7 +131,4 @@ def survey() -> Survey:
             working.setdefault(job.person or "a container", job)
     reasons += [f"{owner} is running {people.label(job.pid)}" for owner, job in working.items()]
     reasons += [f"shutdown is inhibited by {inhibitor}" for inhibitor in inhibitors()]
-    blockers: list[Blocker] = [{"message": reason, "is_permanent": False} for reason in reasons]
-    for disk in locked_disks():
-        blockers.append({"message": f"{disk} needs a passphrase at boot", "is_permanent": True})
-    return {"gpu_users": list(holders.values()), "blockers": blockers}
+    return reasons, list(holders.values())

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from rocmfleet.host import paths
-from rocmfleet.host.mechanisms import initramfs, kernel_args
+from rocmfleet.host.mechanisms import initramfs
 from rocmfleet.host.records import ImageContents
 from rocmfleet.plan import ownership
 from rocmfleet.plan.handmade import modprobe_lines, variables
@@ -70,8 +70,9 @@ def state_outline(text: str, snapshot: Snapshot, spared: Collection[str]) -> str
     """A trial's undo steps hold whole files as they were found, and no plan reads them."""
     stored = json.loads(text)
     stored["images"] = {kernel: image_outline(held, snapshot) for kernel, held in stored["images"].items()}
-    if stored["trial"]:
-        stored["trial"] |= {"undo": {}, "arguments": []}
+    for key in ("trial", "way_back"):
+        if stored.get(key):
+            stored[key] |= {"undo": {}, "arguments": []}
     return json.dumps(hiding_secrets(stored, spared))
 
 
@@ -87,13 +88,13 @@ def for_saving(snapshot: Snapshot) -> Snapshot:
         named["text"] = without_secrets(ownership.showable(snapshot, path) or "", spared)
     for key in ("cmdline", "boot_menu", "boot_environment"):
         facts[key] = without_secret_arguments(facts[key])
+    facts["boot_entries"] = {
+        path: without_secret_arguments(text) for path, text in facts["boot_entries"].items()
+    }
     if facts["state"] is not None:
         facts["state"] = state_outline(facts["state"], snapshot, spared)
     for kernel in snapshot.kernels:
         about_image = question(initramfs.read_image, kernel)
         if held := snapshot.answer(about_image):
             answers[about_image] = image_outline(held, snapshot)
-    about_entries = question(kernel_args.list_entries, facts["boot_loader"])
-    if entries := snapshot.answer(about_entries):
-        answers[about_entries] = [list(map(without_secret_arguments, entry)) for entry in entries]
     return Snapshot(facts, answers)

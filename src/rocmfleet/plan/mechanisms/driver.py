@@ -11,6 +11,14 @@ from rocmfleet.plan.model.snapshot import Kernel, Snapshot
 from rocmfleet.profile.model import Driver
 
 TARGET = "amdgpu module"
+# What makes the key that DKMS will sign with, before DKMS is installed and whatever its release.
+KEY_COMMANDS = {
+    on_host.UBUNTU_CERTIFICATE: "update-secureboot-policy --new-key; ",
+    on_host.DKMS_CERTIFICATE: (
+        "mkdir -p /var/lib/dkms; cd /var/lib/dkms; test -e mok.pub || openssl req -new -x509 -nodes "
+        "-days 36500 -subj /CN=DKMS -newkey rsa:2048 -keyout mok.key -outform DER -out mok.pub; "
+    ),
+}
 
 
 def source_of(desired: Desired) -> str:
@@ -22,7 +30,7 @@ def is_patched(desired: Desired) -> bool:
 
 
 def needed_packages(desired: Desired, snapshot: Snapshot) -> list[str]:
-    """DKMS or AMD's package, and the headers that it builds against."""
+    """DKMS or AMD's package, and the headers of the next kernel. Mirrors may lack an older one's."""
     if source_of(desired) == "in-tree":
         return []
     tools = ["dkms", "patch"] if is_patched(desired) else ["amdgpu-dkms"]
@@ -32,9 +40,13 @@ def needed_packages(desired: Desired, snapshot: Snapshot) -> list[str]:
     headers = [
         manager.headers_for(kernel.version)
         for kernel in snapshot.kernels.values()
-        if not kernel.has_headers or manager.headers_for(kernel.version) in snapshot.state["packages"]
+        if (kernel.version == snapshot.next_version and not kernel.has_headers)
+        or manager.headers_for(kernel.version) in snapshot.state["packages"]
     ]
-    return [*headers, *manager.future_headers(snapshot.packages), *tools]
+    future = manager.future_headers(snapshot.packages)
+    if "kernel" in desired.others.get("hold", ()):  # On Debian, the newest headers bring their kernel.
+        future = [name for name in future if name in snapshot.packages]
+    return [*headers, *future, *tools]
 
 
 def secure_boot_obstacle(draft: Draft) -> tuple[str, str] | None:
@@ -44,7 +56,7 @@ def secure_boot_obstacle(draft: Draft) -> tuple[str, str] | None:
         return None
     return (
         "Secure Boot is on and DKMS's key is not enrolled, so a DKMS module would not load.",
-        f"Run `dkms generate_mok; mokutil --import {certificate}`, "
+        f"Run `{KEY_COMMANDS.get(certificate, '')}mokutil --import {certificate}`, "
         "and confirm at the console on the next boot.",
     )
 
@@ -65,9 +77,10 @@ def plan_source(draft: Draft, name: str, recipe: Driver | None) -> None:
 
 
 def kernels_behind(draft: Draft, name: str) -> list[Kernel]:
-    """The kernels that do not have the patched build `name`, or with no name, that still have one."""
+    """The kernels that have another patched build than `name`, and the next one if it lacks that."""
     behind = []
     for kernel in draft.snapshot.kernels.values():
+        matters = kernel.patched or kernel.version == draft.snapshot.next_version
         if kernel.patched not in ("", name, *draft.snapshot.state["drivers"]):
             build = f"{paths.DKMS_NAME}/{kernel.patched}"
             report = draft.obstruct if name else draft.warn
@@ -75,7 +88,7 @@ def kernels_behind(draft: Draft, name: str) -> list[Kernel]:
                 f"{kernel.version} has {build}, and no record that it is ours.",
                 f"If it is not needed, run `dkms remove {build} --all`.",
             )
-        elif kernel.patched != name or (name and not kernel.uses_dkms):
+        elif matters and (kernel.patched != name or (name and not kernel.uses_dkms)):
             behind.append(kernel)
     return behind
 
@@ -96,7 +109,13 @@ def plan(draft: Draft, desired: Desired, recipe: Driver | None) -> bool:
     if not behind and TARGET not in snapshot.state["unfinished"]:
         return False
     if name:
-        draft.add(Change(f"{paths.DKMS_NAME}/{name}", Action.BUILD, step=step(on_host.build, name)))
+        draft.add(
+            Change(
+                f"{paths.DKMS_NAME}/{name}",
+                Action.BUILD,
+                step=step(on_host.build, name, snapshot.next_version),
+            )
+        )
     running = snapshot.running_kernel
     choose = step(on_host.choose, name or None)
     undo = step(on_host.choose, running.patched if running and running.patched else None)
@@ -104,7 +123,19 @@ def plan(draft: Draft, desired: Desired, recipe: Driver | None) -> bool:
         f"-{kernel.version}: {kernel.patched or 'stock'}\n+{kernel.version}: {name or 'stock'}\n"
         for kernel in behind
     )
+    if name and len(behind) < len(snapshot.kernels):
+        diff += " and for each other kernel for which it builds\n"
     draft.add(Change(TARGET, Action.INSTALL if name else Action.RESTORE, diff, choose, undo, boot=True))
+    return True
+
+
+def plan_missing_build(draft: Draft, desired: Desired) -> bool:
+    """Build amdgpu-dkms, which is installed, for a kernel that has come without it. Say whether one has."""
+    kernel = draft.snapshot.next_kernel
+    if source_of(desired) != "amdgpu-dkms" or not kernel or kernel.uses_dkms:
+        return False
+    complete = step(on_host.complete_packaged, kernel.version)
+    draft.add(Change(TARGET, Action.BUILD, f"+{kernel.version}: amdgpu-dkms\n", complete, boot=True))
     return True
 
 
@@ -113,4 +144,5 @@ def require_loadable(draft: Draft, desired: Desired) -> None:
     if source_of(desired) != "in-tree" and (obstacle := secure_boot_obstacle(draft)):
         draft.refuse(*obstacle)
     if source_of(desired) == "amdgpu-dkms":
-        draft.add(Change("amdgpu-dkms", Action.CHECK, step=step(on_host.require_packaged)))
+        complete = step(on_host.complete_packaged, draft.snapshot.next_version)
+        draft.add(Change("amdgpu-dkms", Action.CHECK, step=complete))

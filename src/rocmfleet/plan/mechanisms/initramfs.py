@@ -1,6 +1,6 @@
 """The mechanism for the initramfs. An image is rebuilt exactly when what it holds is out of date."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from rocmfleet.host import paths
@@ -47,13 +47,10 @@ def why_stale(
             foreign[path] = file["text"]
     if stale := on_host.staleness(held, ours, foreign, kernel.driver if kernel.driver_stamp else ""):
         return stale.reason
-    if (
-        held["driver"]
-        and kernel.driver_stamp
-        and kernel.image_stamp
-        and kernel.driver_stamp["mtime"] > kernel.image_stamp["mtime"]
-    ):
+    if on_host.holds_older_module(held, kernel.image_stamp, kernel.driver_stamp):
         return "it holds another amdgpu module"
+    if snapshot.boot_loader.keeps_copies and kernel.image in snapshot.state["unfinished"]:
+        return "the boot loader's copy of it may be out of date"
     return ""
 
 
@@ -82,17 +79,23 @@ def plan(draft: Draft, options: OptionsFile, edited: Collection[str], *, new_dri
     return images
 
 
-def check_room(draft: Draft, rebuilt: list[Kernel], reserved: int) -> None:
+def check_room(draft: Draft, rebuilt: list[Kernel], reserved: Mapping[str, int]) -> None:
     """Refuse rebuilds that the host forbids or has no room for. `reserved` is what a trial needs besides."""
     if rebuilt and draft.snapshot.facts["images_are_frozen"]:
         draft.refuse(
             "The initramfs has to be rebuilt, and the host's update-initramfs.conf forbids that.",
             "Set update_initramfs=yes there.",
         )
-    needed = on_host.room_for(max((kernel.image_bytes for kernel in rebuilt), default=0)) + reserved
-    free = draft.ask(files.free_bytes, "/boot") if needed else None
-    if free is not None and free < needed:
-        draft.refuse(
-            f"/boot has {free >> 20} MiB free, and this change needs {(needed >> 20) + 1} MiB.",
-            "Uninstall a kernel that you no longer use.",
+    if rebuilt and not draft.snapshot.boot_loader.reads_images:
+        draft.obstruct(
+            "The initramfs has to be rebuilt, and the host boots a unified kernel image, which has its own.",
+            "Take the module options and the driver out of this host's profile, and set them by hand.",
         )
+    for_images = on_host.room_for(max((kernel.image_bytes for kernel in rebuilt), default=0))
+    for folder, needed in {**reserved, "/boot": for_images + reserved.get("/boot", 0)}.items():
+        free = draft.ask(files.free_bytes, folder) if needed else None
+        if free is not None and free < needed:
+            draft.refuse(
+                f"{folder} has {free >> 20} MiB free, and this change needs {(needed >> 20) + 1} MiB.",
+                "Uninstall a kernel that you no longer use.",
+            )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from rocmfleet.host import paths
 from rocmfleet.host.mechanisms import modprobe as on_host
 from rocmfleet.host.platforms.registry import GENERATORS
+from rocmfleet.host.probe.hardware import GPU_MODULES
 from rocmfleet.plan import ownership
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.managed_files import managed
@@ -75,7 +76,24 @@ def validate(draft: Draft, desired: Desired) -> None:
                     suggest(parameter, objection.info["types"]),
                 )
             else:
-                draft.refuse(f"{kernel}, which boots next, has no module `{module}`.", "Check its name.")
+                hint = (
+                    "Uninstall that kernel, or install its modules."
+                    if module in GPU_MODULES
+                    else "Check its name."
+                )
+                draft.refuse(f"{kernel}, which boots next, has no module `{module}`.", hint)
+    for module in desired.module_options:
+        require_loadable(draft, module)
+
+
+def require_loadable(draft: Draft, module: str) -> None:
+    kernel = draft.snapshot.next_kernel
+    info = draft.ask(on_host.module_info, kernel.version, module) if kernel else None
+    if kernel and info and info.get("is_built_in"):
+        draft.refuse(
+            f"{module} is built into {kernel.version}, which boots next, so modprobe.d does not reach it.",
+            f"Give its options under `kernel_args`, as `{module}.NAME=VALUE`.",
+        )
 
 
 def without_unsuitable(draft: Draft, desired: Desired) -> Desired:
@@ -127,7 +145,7 @@ def plan(draft: Draft, desired: Desired, *, new_driver: bool) -> OptionsFile:
         )
         return OptionsFile(snapshot.file(paths.MODPROBE), False, is_foreign)
     if content and new_driver:
-        check = step(on_host.require_parsable, list(snapshot.kernels), desired.module_options)
+        check = step(on_host.require_parsable, snapshot.next_version, desired.module_options)
         draft.add(Change("module options", Action.CHECK, step=check))
     # Dracut fails over a listed file that is missing, so a drop-in comes last and goes first.
     drop_ins = generator_drop_ins(snapshot, has_options=bool(content))

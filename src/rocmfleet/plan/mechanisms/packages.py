@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rocmfleet.host.mechanisms import packages as on_host
 from rocmfleet.host.records import Trigger
-from rocmfleet.host.system import occupancy
+from rocmfleet.host.system import occupancy, package_locks
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.mechanisms import driver, repositories
 from rocmfleet.plan.mechanisms.repositories import RepositoryFiles
@@ -62,6 +62,20 @@ def report_mixed_origins(draft: Draft) -> None:
             )
 
 
+def hint_for(snapshot: Snapshot, problem: str) -> str:
+    if "Conflicting values set for option" in problem:
+        return "Another file under /etc/apt names the same repository with another key. Take its entry out."
+    if re.search(r"(package|argument:|match:.*) (linux-headers|kernel-devel)-[0-9]", problem):
+        return (
+            f"The mirrors no longer have the headers of {snapshot.next_version}. Upgrade the host's kernel."
+        )
+    if snapshot.facts["package_manager"] == "dnf" and re.search(
+        r"(argument:|match:.*|provides) dkms\b", problem
+    ):
+        return "On RHEL and its rebuilds, dkms comes from EPEL. Enable that repository."
+    return "Check that this version exists for this OS release."
+
+
 def arrivals(draft: Draft, desired: Desired, wanted: list[str], files: RepositoryFiles) -> dict[str, str]:
     """What the package manager says that it would install. Nothing is changed to find out."""
     snapshot = draft.snapshot
@@ -74,7 +88,7 @@ def arrivals(draft: Draft, desired: Desired, wanted: list[str], files: Repositor
     if preview["problem"]:
         draft.refuse(
             f"{', '.join(wanted)} cannot be installed on {system}:\n{preview['problem']}",
-            "Check that this version exists for this OS release.",
+            hint_for(snapshot, preview["problem"]),
         )
     for name, version in (snapshot.packages | preview["arriving"]).items():
         if desired.rocm and is_wrong_release(desired.rocm, name, version):
@@ -85,18 +99,27 @@ def arrivals(draft: Draft, desired: Desired, wanted: list[str], files: Repositor
     return preview["arriving"]
 
 
+def await_other_installers(draft: Draft) -> bool:
+    """Defer a change while a package manager is at work, and say whether it is known that none is.
+
+    A way back is not deferred. Its steps wait.
+    """
+    installer = draft.ask(package_locks.holder)
+    if installer and not draft.going_back:
+        draft.defer(f"{installer} is at work on the packages")
+    return installer == ""
+
+
 def require_quiet(draft: Draft) -> None:
-    """Refuse a package manager that is stuck, and wait for a GPU that is in use."""
+    """Refuse a package manager that is stuck, and wait for one that is at work, or a GPU that is in use."""
     snapshot = draft.snapshot
-    if snapshot.unsettled_packages and not was_cut_off(snapshot):
+    if await_other_installers(draft) and snapshot.unsettled_packages and not was_cut_off(snapshot):
         draft.refuse(
             f"The package manager has unfinished work: {', '.join(snapshot.unsettled_packages)}.",
             "Run `apt-get --fix-broken install` on the host.",
         )
     if jobs := draft.ask(occupancy.gpu_users):
-        draft.defer(
-            f"Packages are not changed while the GPU is in use by {', '.join(jobs)}.", "Run again later."
-        )
+        draft.defer(f"packages are not changed while the GPU is in use by {', '.join(jobs)}")
 
 
 def require_no_hand_made_prefix(draft: Draft, rocm: RocmPackages | None) -> None:

@@ -8,7 +8,7 @@ from rocmfleet.host.probe import hardware
 from rocmfleet.host.records import BootChange
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.handmade import modprobe_lines
-from rocmfleet.plan.mechanisms import adoption, driver
+from rocmfleet.plan.mechanisms import adoption, driver, next_kernel
 from rocmfleet.plan.mechanisms.modprobe import OptionsFile
 from rocmfleet.plan.model.desired import Desired
 from rocmfleet.plan.model.results import Check, Result
@@ -167,9 +167,11 @@ def check(draft: Draft, desired: Desired, pending: PendingBoot, *, takes_argumen
 
 
 def awaited_already(snapshot: Snapshot) -> tuple[Check, ...]:
-    """What the host's present generation needs a reboot for."""
+    """What the host's present generation needs a reboot for, or its way back from a kernel."""
     draft, noted = Draft(snapshot), noted_in_this_boot(snapshot)
     if noted:
         pending = PendingBoot(True, noted["dropped"], noted["reasons"], {})
         check(draft, snapshot.applied, pending, takes_arguments=True)
+    if snapshot.bad_kernel:
+        draft.checks += next_kernel.waiting(snapshot)
     return tuple(made for made in draft.checks if made.result == Result.AWAITING_REBOOT)

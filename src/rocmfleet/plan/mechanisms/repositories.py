@@ -1,7 +1,7 @@
 """AMD's package repositories, in their two layouts: what to install, and from where."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rocmfleet.host import paths
 from rocmfleet.host.mechanisms.packages import fetch_key
@@ -18,6 +18,14 @@ CLASSIC, CORE, DRIVER = (
 )
 # AMD's classic repositories have no Debian suites; it has Debian use these.
 UBUNTU_SUITES = {"bookworm": "jammy", "trixie": "noble"}
+# Pop!_OS, Mint and their like have names and numbers of their own, and take their base's packages.
+BASE_RELEASES = {
+    "jammy": "ubuntu2204",
+    "noble": "ubuntu2404",
+    "resolute": "ubuntu2604",
+    "bookworm": "debian12",
+    "trixie": "debian13",
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class Repository:
     suite: str
     key_url: str
     key: str
+    named_in: str = ""
+    """The host's own file that names it already. apt refuses one repository with two keys."""
 
 
 @dataclass(frozen=True)
@@ -42,10 +52,14 @@ class System:
     @classmethod
     def of(cls, snapshot: Snapshot) -> "System":
         release = snapshot.facts["os"]
-        codename = release.get("UBUNTU_CODENAME") or release.get("VERSION_CODENAME", "")
+        codename = (
+            release.get("UBUNTU_CODENAME")
+            or release.get("DEBIAN_CODENAME")
+            or release.get("VERSION_CODENAME", "")
+        )
         version = release.get("VERSION_ID", "")
         return cls(
-            compact_name=release.get("ID", "") + version.replace(".", ""),
+            compact_name=BASE_RELEASES.get(codename, release.get("ID", "") + version.replace(".", "")),
             version=version,
             major=version.partition(".")[0],
             suite=UBUNTU_SUITES.get(codename, codename),
@@ -136,13 +150,14 @@ def apt_files(repositories: list[Repository], rocm: RocmPackages | None) -> dict
         f"\nTypes: deb\nURIs: {repository.url}\nSuites: {repository.suite}\nComponents: main\n"
         f"Architectures: amd64\nSigned-By: {paths.APT_KEY}"
         for repository in repositories
+        if not repository.named_in
     ]
     # A distribution's rocminfo has a higher version than AMD's. Above 1000, apt also downgrades.
     pins = [("*", "release o=repo.radeon.com", 600), ("amdgpu-dkms*", "release o=repo.radeon.com", 1001)]
     if rocm and is_core_sdk(rocm.version) and rocm.version.count(".") == 2:
         pins.append((f"amdrocm*{series(rocm.version)}*", f"version {rocm.version}*", 1001))
     preferences = ["\nPackage: {}\nPin: {}\nPin-Priority: {}".format(*pin) for pin in pins]
-    return {paths.APT_SOURCES: managed(stanzas), paths.APT_PIN: managed(preferences if stanzas else [])}
+    return {paths.APT_SOURCES: managed(stanzas), paths.APT_PIN: managed(preferences if repositories else [])}
 
 
 def dnf_files(repositories: list[Repository], _: RocmPackages | None) -> dict[str, str | None]:
@@ -166,6 +181,19 @@ LAYOUTS = {
 }
 
 
+def with_hosts_own_source(draft: Draft, repository: Repository) -> Repository:
+    """AMD's instructions add such a file. http and https lead to the same lists."""
+    place = f"{repository.url.partition(':')[2].lstrip('/')} {repository.suite}"
+    for source, path in draft.snapshot.facts["apt_sources"].items():
+        if source.partition(":")[2].lstrip("/") == place:
+            if repository.key:
+                draft.note(
+                    f"{path} names {repository.url} already, so its key is used and not the profile's."
+                )
+            return replace(repository, named_in=path)
+    return repository
+
+
 def files(draft: Draft, desired: Desired) -> RepositoryFiles:
     """The files that tell the host's package manager of the repositories that it needs."""
     layout, repositories = LAYOUTS[draft.snapshot.facts["package_manager"]], []
@@ -173,7 +201,8 @@ def files(draft: Draft, desired: Desired) -> RepositoryFiles:
         repositories.append(rocm_repository(desired.rocm, draft.snapshot, layout))
     if desired.driver and desired.driver.source == "amdgpu-dkms":
         repositories.append(driver_repository(desired.driver, draft.snapshot, layout))
-    keys = keys_of(draft, repositories, layout.keyring)
+    repositories = [with_hosts_own_source(draft, repository) for repository in repositories]
+    keys = keys_of(draft, [one for one in repositories if not one.named_in], layout.keyring)
     keyring = "".join(f"# {origin}\n{(key or '').strip()}\n" for origin, key in keys.items())
     contents = {layout.keyring: keyring or None, **layout.render(repositories, desired.rocm)}
     return RepositoryFiles(contents, has_keys=None not in keys.values())

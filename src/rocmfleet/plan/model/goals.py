@@ -2,10 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from rocmfleet.fixes.fix import Fix
-from rocmfleet.host.records import Rejection, RejectionCause
+from rocmfleet.host.records import BadKernel, Rejection, RejectionCause
 from rocmfleet.profile.model import Profile
+
+
+class WaitingKernel(Enum):
+    """What a plan makes of a kernel that boots next, and is not the one that is running."""
+
+    REPORT = auto()
+    """The host is said to need a reboot."""
+    POSTPONE = auto()
+    """The profile is proven on the running kernel."""
+    TRY = auto()
+    """It gets a trial boot."""
+    RETRY = auto()
+    """It does so even if the host has failed with it."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +29,7 @@ class Apply:
     retry: bool = False
     overwrite: bool = True
     """A change from a commit that the checkout lacks may be undone. The plan then only warns of it."""
+    kernel: WaitingKernel = WaitingKernel.REPORT
 
 
 def by_hand() -> Rejection:
@@ -31,6 +46,8 @@ class Rollback:
     """What the generation's settings are judged by, against the hardware that is there now."""
     as_stored: bool = False
     """Only to compare the host with that generation, so nothing of it is left out."""
+    bad_kernel: BadKernel | None = None
+    """The host goes back from this kernel too. That takes the blame, so no generation is rejected."""
 
 
 @dataclass(frozen=True)

@@ -154,11 +154,10 @@ class UnfinishedError(HostError):
         self.cause, self.changes, self.generation = cause, changes, generation
 
 
-def error_for(blocked: HostStatus, findings: Sequence[Finding]) -> DeferredError | RefusedError:
-    """The findings that block a plan, as an error."""
-    reasons = [finding for finding in findings if finding.level == Level.ERROR] or findings[-1:]
-    kind = DeferredError if blocked == HostStatus.DEFERRED else RefusedError
-    return kind("\n".join(reason.message for reason in reasons), reasons[0].advice)
+def refusal_in(findings: Sequence[Finding]) -> RefusedError:
+    """The errors among these findings, as one."""
+    reasons = [finding for finding in findings if finding.level == Level.ERROR]
+    return RefusedError("\n".join(reason.message for reason in reasons), reasons[0].advice)
 
 
 def status_after(error: HostError) -> HostStatus:

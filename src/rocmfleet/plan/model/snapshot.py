@@ -8,11 +8,12 @@ from typing import Any, cast
 
 from rocmfleet.hardware.gpus import Gpu, detect
 from rocmfleet.host import paths, recipes
-from rocmfleet.host.platforms import grub_menu
-from rocmfleet.host.platforms.bootloader import BootLoader
+from rocmfleet.host.mechanisms.driver import is_from_dkms
+from rocmfleet.host.platforms.bootloader import BootLoader, DefaultBoot
+from rocmfleet.host.platforms.entries import version_order
 from rocmfleet.host.platforms.registry import BOOT_LOADERS
 from rocmfleet.host.probe.records import Facts, ForeignFile, Stamp
-from rocmfleet.host.records import Generation, State
+from rocmfleet.host.records import BadKernel, Generation, State, Trial
 from rocmfleet.host.store import state as store
 from rocmfleet.plan.model.calls import Answer, Question
 from rocmfleet.plan.model.desired import Desired
@@ -33,12 +34,17 @@ class Kernel:
     generator: str
     driver: str
     driver_stamp: Stamp | None
+    has_built_in_driver: bool
     patched: str
     has_headers: bool
 
     @property
     def uses_dkms(self) -> bool:
-        return bool(self.driver) and not self.driver.startswith("kernel/")
+        return is_from_dkms(self.driver)
+
+    @property
+    def has_driver(self) -> bool:
+        return bool(self.driver) or self.has_built_in_driver
 
     @property
     def image_bytes(self) -> int:
@@ -61,6 +67,8 @@ def version_in(text: str) -> str:
 class Snapshot:
     facts: Facts
     answers: Answers = field(default_factory=dict)
+    chosen_kernel: str = ""
+    """Only while a plan is made: the kernel that it will have boot next, if it has a say in that."""
 
     def answer(self, question: Question[Answer]) -> Answer | None:
         """None means unknown, never absent."""
@@ -117,9 +125,42 @@ class Snapshot:
         return BOOT_LOADERS[self.facts["boot_loader"]]
 
     @cached_property
+    def default_boot(self) -> DefaultBoot:
+        return self.boot_loader.default_boot(self.facts, list(self.kernels), self.state)
+
+    @property
+    def fallback(self) -> Trial | None:
+        """The trial whose fallback entry is in the menu."""
+        return self.state["trial"] or self.state["way_back"]
+
+    @property
+    def is_on_trial(self) -> bool:
+        """Whether this boot is a try that the boot unit has not confirmed."""
+        trial = self.state["trial"]
+        return trial is not None and trial["boot"] != self.boot_id
+
+    @property
+    def bad_kernel(self) -> BadKernel | None:
+        """The kernel that the host has failed with, for as long as it is the loader's own choice."""
+        bad = self.state["bad_kernel"]
+        return bad if bad and bad["version"] == self.default_boot.kernel else None
+
+    @property
+    def next_version(self) -> str:
+        """The version of the kernel that boots next; empty if there is none."""
+        bad = self.bad_kernel
+        is_avoided = bad and self.fallback and bad["good"] in self.kernels
+        return self.chosen_kernel or (bad["good"] if bad and is_avoided else self.default_boot.kernel)
+
+    @property
     def next_kernel(self) -> Kernel | None:
-        menu, environment = self.facts["boot_menu"], self.facts["boot_environment"]
-        return self.kernels.get(self.boot_loader.next_kernel(list(self.kernels), menu, environment))
+        return self.kernels.get(self.next_version)
+
+    @property
+    def waiting_kernel(self) -> str:
+        """The version of the kernel that boots next, if another is running."""
+        is_waiting = self.next_version != self.running and not self.default_boot.other_system
+        return self.next_version if is_waiting else ""
 
     @property
     def arguments(self) -> list[str]:
@@ -135,6 +176,10 @@ class Snapshot:
         """The version of each installed package that the probe looked for."""
         listed = self.facts["packages"]
         return {package["name"]: package["version"] for package in listed if package["status"] == "installed"}
+
+    @property
+    def held_packages(self) -> set[str]:
+        return {package["name"] for package in self.facts["packages"] if package["is_held"]}
 
     @property
     def had_amd_driver(self) -> bool:
@@ -168,7 +213,7 @@ class Snapshot:
         if linked := installations.get("/opt/rocm/core") or installations.get("/opt/rocm"):
             return linked
         if installations:
-            return max(installations.values(), key=lambda rocm: grub_menu.version_order(rocm.version))
+            return max(installations.values(), key=lambda rocm: version_order(rocm.version))
         for package in DISTRO_RUNTIMES:
             if package in self.packages:
                 blas_targets = frozenset(self.facts["distro_blas_targets"])

@@ -50,10 +50,13 @@ def check_hardware(draft: Draft, profile: Profile, gpus: Sequence[Gpu]) -> None:
     if not profile.gpu or any(targets.is_for(profile.gpu, gpu.gfx) for gpu in gpus):
         return
     present = ", ".join(map(gpu_description, draft.snapshot.gpus))
+    hint = "Correct `gpu`, or give the host another profile."
+    if draft.snapshot.is_on_trial:
+        hint = "This is a trial boot, which may be the cause. Run again when it is over."
     draft.refuse(
         f"The profile {profile.name} is for {' or '.join(profile.gpu)}, "
         f"and the host has {present or 'no AMD GPU'}.",
-        "Correct `gpu`, or give the host another profile.",
+        hint,
     )
 
 
@@ -159,7 +162,7 @@ def judged_settings(
     snapshot, fixes = draft.snapshot, [catalogue[name] for name in profile.fixes]
     present = "amdgpu-dkms" if snapshot.had_amd_driver else "in-tree"
     source = profile.driver.source if profile.driver else present
-    kernel = snapshot.next_kernel.version if snapshot.next_kernel else snapshot.running
+    kernel = snapshot.next_version or snapshot.running
     host = HostTraits(visible, rocm, kernel, "in-tree" if source == "in-tree" else "dkms")
     applicability, own = Applicability(draft, host, catalogue, profile.accept_risk), own_settings(profile)
     for fix in fixes:

@@ -1,29 +1,20 @@
 """Whether the kernel that boots next will bring the GPU up. Nothing is rebooted otherwise."""
 
+from dataclasses import replace
+
+from rocmfleet.host.system import package_locks
 from rocmfleet.plan.draft import Draft
-from rocmfleet.plan.mechanisms import driver, initramfs, packages
-from rocmfleet.plan.model.snapshot import Kernel, Snapshot
+from rocmfleet.plan.mechanisms import driver, next_kernel, packages
+from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.planner import Plan
-
-
-def require_module(draft: Draft, kernel: Kernel) -> None:
-    snapshot = draft.snapshot
-    running = snapshot.running_kernel
-    needs_dkms = "amdgpu-dkms" in snapshot.packages or (running is not None and running.uses_dkms)
-    if not kernel.driver or (needs_dkms and not kernel.uses_dkms):
-        lacking = "DKMS build of amdgpu" if kernel.driver else "amdgpu"
-        draft.refuse(
-            f"Not rebooted: {kernel.version}, which boots next, has no {lacking}.",
-            f"Look at `dkms status`, and run `dkms autoinstall -k {kernel.version}`.",
-        )
-    elif kernel.uses_dkms and (obstacle := driver.secure_boot_obstacle(draft)):
-        draft.refuse("Not rebooted: " + obstacle[0], obstacle[1])
 
 
 def assess(plan: Plan, snapshot: Snapshot) -> Draft:
     """Find what forbids a reboot. What the plan itself is about to mend does not count."""
-    draft, kernel = Draft(snapshot), snapshot.next_kernel
-    mended = {change.target for change in plan.changes if change.boot}
+    draft = Draft(replace(snapshot, chosen_kernel=plan.kernel))
+    kernel, mended = draft.snapshot.next_kernel, {change.target for change in plan.changes if change.boot}
+    if draft.ask(package_locks.holder):
+        return draft  # It is a blocker, and whatever is half done now may be whole when it has finished.
     for blacklist in plan.blacklists:
         draft.refuse(f"Not rebooted: {blacklist}.", "The host would come back without its driver.")
     if snapshot.unsettled_packages and not packages.was_cut_off(snapshot):
@@ -35,8 +26,11 @@ def assess(plan: Plan, snapshot: Snapshot) -> Draft:
     if kernel is None:
         draft.refuse("Not rebooted: it is not known which kernel would boot.", "Reboot it by hand.")
         return draft
-    if kernel.image not in mended and (held := initramfs.contents(draft, kernel)) and not held["whole"]:
-        draft.refuse(f"Not rebooted: {kernel.image} is missing or damaged.", "Rebuild it on the host.")
+    faults = [] if kernel.image in mended else [next_kernel.image_fault(draft, kernel)]
     if not mended & {driver.TARGET, packages.TARGET}:
-        require_module(draft, kernel)
+        faults.append(next_kernel.module_fault(draft.snapshot, kernel))
+        if kernel.uses_dkms and (obstacle := driver.secure_boot_obstacle(draft)):
+            draft.refuse("Not rebooted: " + obstacle[0], obstacle[1])
+    for fault, hint in filter(None, faults):
+        draft.refuse(f"Not rebooted: {kernel.version}, which boots next, {fault}.", hint)
     return draft

@@ -80,7 +80,7 @@ class Reviewer:
         """Why a profile with this setting would be refused here; empty if it would not."""
         snapshot = self.draft.snapshot
         verdict = Draft(snapshot)
-        kernel = snapshot.next_kernel.version if snapshot.next_kernel else snapshot.running
+        kernel = snapshot.next_version or snapshot.running
         host = HostTraits(gpus, self.rocm, kernel, self.driver)
         Applicability(verdict, host, self.catalogue, self.accepted).setting(setting, env)
         return next((finding.message for finding in verdict.findings if finding.level == Level.ERROR), "")
