@@ -15,10 +15,10 @@ from rocmfleet.host.platforms.entries import words
 from rocmfleet.host.platforms.registry import BOOT_LOADERS
 from rocmfleet.host.probe import boot, menus
 from rocmfleet.host.reading import link, peek
-from rocmfleet.host.records import BadKernel, RebootPolicy, State, Trial, Trigger
+from rocmfleet.host.records import BadKernel, RebootPolicy, State, Trial
 from rocmfleet.host.store import state as store
 from rocmfleet.host.system import ancestry, boot_disk, files, owned_files, program
-from rocmfleet.host.system.commands import limits
+from rocmfleet.host.system.commands import attempt, limits
 
 # A kernel that panics would otherwise wait for someone to press the button.
 PANIC_ARGUMENT = "panic=10"
@@ -143,7 +143,8 @@ def install_unit(state: State, trial: Trial) -> None:
     for path in UNIT_LINKS:
         owned_files.make_folder(state, os.path.dirname(path))
         files.point(path, paths.TRIAL_UNIT)
-    triggers.fire(state, Trigger.DAEMON_RELOAD)
+    # Only a hibernation before the next boot needs this, and without it that would merely fall back.
+    attempt("systemctl", "daemon-reload", limit="slow")
 
 
 def remove_unit(state: State) -> None:
