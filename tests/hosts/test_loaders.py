@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from rocmfleet.host import paths
-from tests.support.acts import OPTION, boot_id, boot_into_trial, pretend_grub, put, text_of
+from tests.support.acts import OPTION, TRIAL_COMMAND, boot_id, boot_into_trial, pretend_grub, put, text_of
 from tests.support.fleet import fingerprint, shadow
 from tests.support.platforms import (
     GLOBAL,
@@ -118,11 +118,30 @@ def test_a_rebuild_that_did_not_reach_the_loaders_copy_is_made_again(fleet, host
     put(host, "/etc/initramfs/post-update.d/copy", "#!/bin/sh\nexit 1\n", "755")
     fleet.profile(OPTION)
     fleet.apply(status=1)
+    assert not loader_variable(host, "LoaderEntryOneShot"), "a copy that may be torn gets no try"
     host.run("rm /etc/initramfs/post-update.d/copy")
+    shadow(host, "sync", 'echo "$@" >> /run/synced')
 
     fleet.apply()
 
     host.run("cmp /boot/initrd.img-* /boot/efi/0a1b/*/initrd")
+    assert loader_variable(host, "LoaderEntryOneShot") and "/boot/efi" in text_of(host, "/run/synced")
+
+
+def test_the_fallback_mends_a_copy_that_a_power_cut_has_torn(fleet, host):
+    pretend_systemd_boot(host)
+    fleet.profile(OPTION)
+    fleet.apply()
+    host.run(
+        "cp /boot/efi/rocmfleet-fallback/initrd /boot/initrd.img-*; truncate -s 9 /boot/efi/0a1b/*/initrd"
+    )
+
+    host.run(f"""
+        echo ro {paths.FALLBACK_ARG} > /run/lab/cmdline; cat /proc/sys/kernel/random/uuid > /run/lab/boot_id
+        bootctl set-oneshot ''; {TRIAL_COMMAND}""")
+
+    host.run("cmp /boot/initrd.img-* /boot/efi/0a1b/*/initrd")
+    assert not loader_variable(host, "LoaderEntryDefault")
 
 
 @pytest.mark.parametrize("loader", ["rEFInd", "kernelstub", "a unified image"])

@@ -25,7 +25,7 @@ def install(host, suite, *packages):
     """Take these packages from a suite, and leave the host with no repository, as it was."""
     wanted = " ".join(f"{name}/{suite}" for name in packages)
     host.run(f"""
-        printf 'deb http://deb.debian.org/debian %s main\\n' {" ".join({"trixie", suite})} > /etc/apt/sources.list
+        printf 'deb http://deb.debian.org/debian %s main\\n' {" ".join(sorted({"trixie", suite}))} > /etc/apt/sources.list
         printf '#!/bin/sh\\nexit 101\\n' > /usr/sbin/policy-rc.d && chmod +x /usr/sbin/policy-rc.d
         apt-get update -o Acquire::Check-Valid-Until=false
         apt-get install -y --no-install-recommends --allow-downgrades -t {suite} \\
@@ -55,7 +55,7 @@ def test_an_older_dkms(fleet, host, suite):
 @pytest.mark.parametrize("suite", ["bookworm", "trixie", "forky"])
 def test_dracut_in_place_of_initramfs_tools(fleet, host, suite):
     put(host, "/etc/dracut.conf.d/lab.conf", SMALL_DRACUT)
-    install(host, suite, "dracut", "dracut-core", "dracut-install")
+    install(host, suite, "dracut", "dracut-core")
     found = fingerprint(host)
     fleet.profile(OPTION)
 

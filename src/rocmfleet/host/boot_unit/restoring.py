@@ -9,7 +9,8 @@ from rocmfleet.host import errors, transaction, triggers
 from rocmfleet.host.boot_unit import health
 from rocmfleet.host.mechanisms import driver, initramfs
 from rocmfleet.host.mechanisms import trial as trials
-from rocmfleet.host.probe import boot
+from rocmfleet.host.platforms.registry import BOOT_LOADERS
+from rocmfleet.host.probe import boot, menus
 from rocmfleet.host.records import Author, Rejection, RejectionCause, State, Trial
 from rocmfleet.host.store import bookkeeping
 from rocmfleet.host.store import state as store
@@ -80,6 +81,8 @@ def restore(state: State, trial: Trial) -> None:
         with carrying_on(state, boot.image_path(kernel)):
             if was_cut_off or not initramfs.is_current(state, kernel):
                 initramfs.rebuild(state, kernel)
+            else:
+                BOOT_LOADERS[trial["loader"]].refresh_copy(menus.boot_menu(), kernel, boot.image_path(kernel))
     fire_triggers(state)
     store.save(state)
 

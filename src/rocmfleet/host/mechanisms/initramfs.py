@@ -102,6 +102,24 @@ def is_current(state: State, kernel: str) -> bool:
     )
 
 
+def hand_to_loader(state: State, kernel: str, image: str) -> None:
+    """Run the boot loader's hooks for a new image.
+
+    They write its copy in place, and systemd-boot can hang on a file that a power cut has torn. So until
+    the copy is on the disk, the next boot takes the fallback.
+    """
+    loader, trial = BOOT_LOADERS[menus.boot_menu()["boot_loader"]], state["trial"]
+    suspended = trial if trial and loader.keeps_copies and loader.has_unused_try(trial) else None
+    if suspended:
+        loader.withdraw_try(suspended)
+    if names(paths.IMAGE_HOOKS):
+        run("run-parts", "--arg=" + kernel, "--arg=" + image, paths.IMAGE_HOOKS, limit="rebuild")
+    loader.refresh_copy(menus.boot_menu(), kernel, image)
+    boot_disk.settle()
+    if suspended:
+        loader.grant_try(suspended)
+
+
 def rebuild(state: State, kernel: str) -> None:
     """Build a kernel's image beside the old one, unpack it to check it, and only then give it its name."""
     image, generator = boot.image_path(kernel), generator_for(kernel)
@@ -119,11 +137,7 @@ def rebuild(state: State, kernel: str) -> None:
             )
         files.sync(staged)
         files.commit(staged, image)
-    if names(paths.IMAGE_HOOKS):
-        run("run-parts", "--arg=" + kernel, "--arg=" + image, paths.IMAGE_HOOKS, limit="rebuild")
-    menu = menus.boot_menu()
-    BOOT_LOADERS[menu["boot_loader"]].refresh_copy(menu, kernel, image)
-    boot_disk.settle()
+    hand_to_loader(state, kernel, image)
     held["signature"] = signature(image)
     state["images"][kernel] = held
     store.save(state)

@@ -132,7 +132,7 @@ def simulate(folder: str, planned: dict[str, str | None], wanted: list[str]) -> 
         private.append("--disableplugin=generate_completion_cache")  # It writes to /var/cache regardless.
     # Declining the transaction gives status 1, as a failure does.
     status, output, errors = attempt("dnf", *private, "--assumeno", *INSTALL, *wanted, limit="slow")
-    arriving = re.findall(r"^ (\S+)\s+(?:x86_64|aarch64|noarch)\s+(\S+)", output, re.MULTILINE)
+    arriving = re.findall(r"^ (\S+)\s+(?:x86_64|aarch64|noarch)\s+(?:0:)?(\S+)", output, re.MULTILINE)
     failed = status and "Operation aborted" not in output + errors
     return {"arriving": dict(arriving), "problem": tail(errors, 6) if failed else ""}
 

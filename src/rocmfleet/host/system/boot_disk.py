@@ -1,10 +1,11 @@
-"""Getting what was written to /boot to where a boot loader will find it after a power cut."""
+"""Getting what was written to /boot and the ESP to where a loader finds it after a power cut."""
 
 from __future__ import annotations
 
 import fcntl
 import os
 
+from rocmfleet.host.probe.menus import BOOT_ROOTS
 from rocmfleet.host.reading import peek
 from rocmfleet.host.system.commands import run
 
@@ -16,7 +17,7 @@ def settle() -> None:
 
     The root file system is never frozen: were this process to die then, the host would hang.
     """
-    run("sync", "--file-system", "/boot", limit="rebuild")
+    run("sync", "--file-system", *filter(os.path.isdir, BOOT_ROOTS), limit="rebuild")
     mounts = (row.split() for row in peek("/proc/self/mounts").splitlines())
     is_separate = os.stat("/boot").st_dev != os.stat("/").st_dev
     if is_separate and any(row[1:3] == ["/boot", "xfs"] for row in mounts):
