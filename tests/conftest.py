@@ -5,8 +5,10 @@ import pytest
 from hypothesis import settings
 
 from lab.hosts import Lab
-from lab.images import CACHE, namespaces_available
+from lab.images import CACHE, MIRROR, namespaces_available
+from tests.support.acts import QUICK_IMAGE, put
 from tests.support.fleet import Fleet
+from tests.support.platforms import AS_ROCKY, ROCKY_REPOSITORY
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -46,6 +48,23 @@ def host(lab, fleet):
     (only,) = lab.add(["gfx1031"])
     fleet.enlist([only])
     return only
+
+
+@pytest.fixture
+def mirrored(lab, fleet):
+    """The same, with apt, dnf, DKMS and the lab's repositories."""
+    (only,) = lab.add(["gfx1031"], image=MIRROR)
+    fleet.enlist([only])
+    only.run(QUICK_IMAGE)
+    return only
+
+
+@pytest.fixture
+def rocky(mirrored):
+    """That host as Rocky Linux, with its distribution's repository."""
+    mirrored.run(AS_ROCKY + "echo installonlypkgs=kernel-devel >> /etc/dnf/dnf.conf")
+    put(mirrored, "/etc/yum.repos.d/rocky.repo", ROCKY_REPOSITORY.format("rocky"))
+    return mirrored
 
 
 @pytest.fixture

@@ -76,6 +76,15 @@ def test_status_fails_when_the_next_kernel_would_not_bring_the_gpu_up(fleet, hos
     assert boot_id(host) == before and having([host], "STAGE")
 
 
+@pytest.mark.parametrize("damage", ["rm", "truncate -s 0"])
+def test_status_fails_when_the_menu_starts_a_kernel_that_is_gone(fleet, host, damage):
+    with_grub(fleet, [host])
+    add_kernel(host)
+    host.run(f"{damage} /boot/vmlinuz-{NEW_KERNEL}")
+    fleet.profile()
+    assert f"starts the kernel {NEW_KERNEL}, whose file" in fleet.json("status", status=1).out
+
+
 def test_status_sees_damage_to_the_running_kernels_image(fleet, host):
     fleet.profile()
     shadow(host, "unmkinitramfs", 'touch /run/unpacked; exec /usr/bin/unmkinitramfs "$@"')
@@ -108,12 +117,30 @@ def test_a_bad_kernel_costs_one_host_a_try_and_that_host_stays_on_the_good_one(
     assert (running_kernel(canary), boots(canary)) == (good, 2) and having([canary], "STAGE")
     fleet.roll_out(status=1)
     fleet.profile("env: {STAGE: '2'}\n" + checks, gpu=ANY)
-    assert "ws001 failed with" in fleet.roll_out(status=3).out
-    assert boots(other) == 0
+    for _ in range(2):
+        assert (
+            f"ws001 failed with the kernel {NEW_KERNEL}" in fleet.roll_out("--max-failures=9", status=3).out
+        )
+    assert boots(other) == 0 and "STAGE=2" in text_of(other, "/etc/environment")
     canary.reset()
     await_rest(canary, 3)
     assert running_kernel(canary) == good
     assert f"The host stays on {good}" in fleet.json("status", "--limit=ws001").out
+
+
+@pytest.mark.parametrize("argument", ["iommu=pt", "iommu=off"], ids=["harmless", "bad too"])
+def test_a_change_that_came_with_a_bad_kernel_gets_one_try_alone(fleet, host, argument):
+    loses_it_too = "if grep -q iommu=off /proc/cmdline; then rm -rf /sys/devices/virtual/kfd; fi"
+    good = with_grub(fleet, [host], f"{LOSES_THE_GPU}\n{loses_it_too}")
+    add_kernel(host)
+    fleet.profile(f"kernel_args: [{argument}]")
+    fleet.roll_out(status=1)
+
+    for _ in range(2):
+        fleet.roll_out(status=0 if argument == "iommu=pt" else 1)
+
+    assert (running_kernel(host), boots(host)) == (good, 3 if argument == "iommu=pt" else 4)
+    assert (argument in text_of(host, "/proc/cmdline")) == (argument == "iommu=pt")
 
 
 @pytest.fixture
@@ -140,6 +167,32 @@ def test_a_bad_kernel_is_not_blamed_on_the_profile_which_then_gets_a_try_of_its_
     await_rest(host, 4)
     assert running_kernel(host) == parked
     assert "noretry" not in text_of(host, "/proc/cmdline") and fleet.json("status").host["state"] == "ok"
+
+
+def test_a_host_that_stays_on_the_good_kernel_follows_that_kernels_own_entry(fleet, host, parked):
+    fleet.profile()
+    assert fleet.json("status").host["state"] == "ok"
+
+    put(host, "/etc/default/grub.d/own.cfg", "GRUB_CMDLINE_LINUX_DEFAULT=nosmt\n")
+    host.run("update-grub")
+
+    assert fleet.json("status", status=3).targets[0] == "trial boot"
+    for count in (3, 4, 5):
+        host.reset()
+        await_rest(host, count)
+    assert running_kernel(host) == parked and f"nosmt {paths.FALLBACK_ARG}" in text_of(host, "/proc/cmdline")
+    fleet.json("status")
+
+
+def test_no_reboot_into_a_fallback_whose_kernel_has_been_uninstalled(fleet, host, parked):
+    add_kernel(host, "6.50.0-lab")
+    remove_kernel(host, parked)
+
+    status = fleet.json("status", status=1)
+
+    assert f"its kernel {parked} has been uninstalled" in status.out and "boots that kernel" not in status.out
+    assert fleet.roll_out("--reboot-timeout=20s", status=1).host["state"] == "refused"
+    assert boots(host) == 2
 
 
 @pytest.mark.parametrize("way_on", ["uninstall it", "a newer one", "a newer one, rolled out", "retry"])

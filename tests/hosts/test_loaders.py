@@ -174,9 +174,11 @@ ROOT_ON_LUKS = """
 number=$(awk '$5 == "/" {print $3}' /proc/self/mountinfo); disk=/sys/dev/block/$number/slaves/dm-0/dm
 mkdir -p $disk && echo CRYPT-LUKS2-1-system > $disk/uuid && echo system > $disk/name"""
 ENCRYPTED = {
-    "a key script": "echo 'root UUID=1 disks luks,keyscript=decrypt_keyctl' > /etc/crypttab",
+    "a key script": "echo 'root UUID=1 /etc/passwd luks,keyscript=decrypt_keyctl' > /etc/crypttab",
+    "a key file that is gone": "echo 'home UUID=1 /etc/home.key luks' > /etc/crypttab",
+    "mounted by fstab": "echo 'home UUID=1 none noauto' > /etc/crypttab; echo '/dev/mapper/home /home ext4' > /etc/fstab",
     "a TPM": "echo 'root UUID=1 none luks,tpm2-device=auto' > /etc/crypttab",
-    "the key inside the disk": "echo 'root UUID=1 /key luks' > /etc/crypttab; echo GRUB_ENABLE_CRYPTODISK=y > /etc/default/grub",
+    "the key inside the disk": "echo 'root UUID=1 /etc/passwd luks' > /etc/crypttab; echo GRUB_ENABLE_CRYPTODISK=y > /etc/default/grub",
     "dracut's argument": "echo '# none' > /etc/crypttab; echo rd.luks.name=1=root > /run/lab/cmdline",
     "Arch's argument": "echo cryptdevice=UUID=1:root > /run/lab/cmdline",
     "LVM on LUKS": ROOT_ON_LUKS,
@@ -195,7 +197,7 @@ def test_disks_that_no_boot_waits_for_are_not_in_the_way(fleet, host):
     put(
         host,
         "/etc/crypttab",
-        "swap /dev/a /dev/urandom swap\ndata UUID=1 /root/key\nusb UUID=2 none noauto\n",
+        "swap /dev/a /dev/urandom swap\ndata UUID=1 /etc/passwd\nusb UUID=2 none noauto\n",
     )
     assert is_rebooted(fleet, host)
 

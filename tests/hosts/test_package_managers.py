@@ -1,4 +1,4 @@
-"""apt, dnf and DKMS as they are found in labs: busy, behind proxies, and with several kernels."""
+"""apt and dnf as they are found in labs: busy, behind proxies, and with repositories of their own."""
 
 import http.server
 import subprocess
@@ -7,21 +7,17 @@ from contextlib import contextmanager
 
 import pytest
 
-from lab.images import MIRROR
 from rocmfleet.host import paths
 from tests.support import archives
-from tests.support.acts import OPTION, QUICK_IMAGE, boot_id, put, text_of
-from tests.support.archives import packaged_driver, rocm
-from tests.support.fleet import eventually, fingerprint, shadow
+from tests.support.acts import OPTION, boot_id, put, text_of
+from tests.support.archives import rocm
+from tests.support.fleet import fingerprint, shadow
 from tests.support.platforms import (
     AS_ROCKY,
     GLOBAL,
     NEW_KERNEL,
     ROCKY_REPOSITORY,
     add_kernel,
-    await_rest,
-    boot_through_grub,
-    running_kernel,
     set_variable,
 )
 
@@ -29,22 +25,8 @@ TAKE_LOCK = "import fcntl; f = open('/var/lib/dpkg/lock-frontend', 'w'); fcntl.l
 
 
 @pytest.fixture
-def host(lab, fleet):
-    (only,) = lab.add(["gfx1031"], image=MIRROR)
-    fleet.enlist([only])
-    only.run(QUICK_IMAGE)
-    return only
-
-
-@pytest.fixture
-def rocky(host):
-    host.run(AS_ROCKY + "echo installonlypkgs=kernel-devel >> /etc/dnf/dnf.conf")
-    put(host, "/etc/yum.repos.d/rocky.repo", ROCKY_REPOSITORY.format("rocky"))
-    return host
-
-
-def description(host, kernel):
-    return host.run(f"modinfo -k {kernel} -F description amdgpu").strip()
+def host(mirrored):
+    return mirrored
 
 
 @contextmanager
@@ -162,67 +144,6 @@ def test_the_hosts_proxy_reaches_our_downloads(fleet, host, setting):
     assert asked == [f"{host.address}:9"]
 
 
-def test_amdgpu_dkms_needs_only_the_kernel_that_boots_next(fleet, host):
-    running = running_kernel(host)
-    add_kernel(host, "5.1.0-lab")
-    fleet.profile(packaged_driver("6.2.4"))
-    fleet.apply()
-    assert (description(host, running), description(host, "5.1.0-lab")) == ("packaged", "AMD GPU")
-
-    add_kernel(host, headers=True)
-    assert "no DKMS build" in fleet.json("status", status=1).out
-    fleet.apply()
-
-    assert description(host, NEW_KERNEL) == "packaged"
-    fleet.assert_converged()
-
-
-def test_the_way_back_from_a_patched_module_with_dkms_2_8_7_and_a_kernel_without_amdgpu(fleet, host):
-    # That release's do_uninstall ends in a test that is false.
-    shadow(host, "dkms", '/usr/sbin/dkms "$@" && [ $1 != uninstall ]')
-    fleet.profile(archives.driver(fleet))
-    fleet.apply()
-    add_kernel(host, "5.1.0-cloud", driver=False)
-    fleet.assert_converged()
-
-    fleet.run("rollback", "-y")
-
-    assert description(host, running_kernel(host)) == "AMD GPU"
-
-
-def test_a_fallback_ends_with_a_driver_although_dkms_fails(fleet, host):
-    boot_through_grub(
-        host, "grep -q panic=10 /proc/cmdline && kill -HUP 1 && sleep 5\nrm -rf /sys/module/amdgpu"
-    )
-    fleet.profile(archives.driver(fleet) + "env: {STAGE: bad}")
-    fleet.apply()
-    shadow(host, "dkms", "exit 1")
-    loading = "modinfo -k $(ls /lib/modules) -F description amdgpu > /lab/loaded"
-    shadow(host, "modprobe", f'[ "$*" = amdgpu ] || exec /usr/sbin/modprobe "$@"; {loading}')
-
-    host.reset()
-    await_rest(host, 2)
-
-    assert eventually(lambda: text_of(host, "/lab/loaded")) == "AMD GPU\n"
-    assert "STAGE" not in text_of(host, "/etc/environment")
-    host.run("rm /usr/local/sbin/dkms")
-    fleet.run("rollback", "-y", "--to=0")
-    assert "/kernel/drivers/" in host.run(f"modinfo -k {running_kernel(host)} -n amdgpu")
-
-
-def test_kernel_devel_converges_and_is_removed_after_a_kernel_update(fleet, rocky):
-    add_kernel(rocky, "6.99.0-1.x86_64")
-    fleet.profile(archives.driver(fleet))
-
-    fleet.apply()
-
-    fleet.assert_converged()
-    put(rocky, "/etc/yum.repos.d/updates.repo", ROCKY_REPOSITORY.format("rocky-updates"))
-    assert rocky.run("dnf -qy upgrade kernel-devel >/dev/null 2>&1; rpm -q kernel-devel").count("\n") == 2
-    fleet.run("remove", "-y")
-    assert rocky.run("rpm -qa kernel-devel dkms") == ""
-
-
 @pytest.mark.parametrize(
     ("lacking", "hint"), [("dkms", "comes from EPEL"), ("kernel-devel", "no longer have the headers")]
 )
@@ -271,23 +192,6 @@ def test_dnf_holds_the_kernel_and_the_firmware(fleet, rocky):
     assert {"kernel-6.99.1-1.x86_64", "linux-firmware-2-1.x86_64"} <= set(rocky.run(upgrade).split())
     rocky.run("rm /usr/lib/python3/dist-packages/dnf-plugins/versionlock.py")
     assert "python3-dnf-plugin-versionlock" in fleet.apply(status=1).out
-
-
-def test_the_secure_boot_hint_makes_the_key_that_dkms_signs_with(fleet, host):
-    set_variable(host, "SecureBoot", b"\1", GLOBAL)
-    host.run("rm -rf /var/lib/dkms/mok.*")
-    shadow(
-        host,
-        "mokutil",
-        'if [ $1 = --import ]; then cp $2 /run/mok; else cmp $2 /run/mok && echo "$2 is already enrolled"; fi',
-    )
-    fleet.profile(archives.driver(fleet))
-
-    (refusal,) = [one for one in fleet.apply(status=1).host["findings"] if one["level"] == "error"]
-    host.run(refusal["hint"].split("`")[1])
-
-    fleet.apply()
-    assert host.run(f"modinfo -k {running_kernel(host)} -F signer amdgpu") == "DKMS\n"
 
 
 def test_ubuntu_has_its_own_key_and_shim_may_not_check_at_all(fleet, host):

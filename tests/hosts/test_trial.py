@@ -75,6 +75,28 @@ def test_a_failed_try_ends_in_the_fallback_with_the_files_restored(fleet, host, 
     assert fleet.roll_out(status=1).host["state"] == "rolled-back"
 
 
+@pytest.mark.parametrize(
+    "damage", [f"echo '# ours' > {paths.GRUB_CUSTOM}", f"rm -r {paths.FALLBACK}", f"rm {paths.TRIAL_UNIT}"]
+)
+def test_a_damaged_fallback_fails_status_and_is_mended_before_a_reboot(fleet, host, damage):
+    boot_through_grub(host, on_trial(PANIC))
+    fleet.profile("kernel_args: [iommu=off]")
+    fleet.apply()
+
+    host.run(damage)
+
+    assert "the next boot has no fallback" in fleet.json("status", status=1).out
+    assert fleet.roll_out("--reboot-timeout=1m", status=1).host["state"] == "rolled-back"
+    assert boots(host) == 2
+
+
+def test_a_blacklist_that_was_typed_into_the_menu_does_not_outlast_its_boot(fleet, host):
+    boot_through_grub(host)
+    host.run("echo $(cat /proc/cmdline) modprobe.blacklist=amdgpu > /run/lab/cmdline")
+    fleet.profile("kernel_args: [iommu=pt]")
+    assert "does not load" not in fleet.roll_out().out
+
+
 def test_a_loader_that_never_takes_the_fallback_costs_one_reboot(fleet, host):
     boot_through_grub(host, NO_GPU)
     host.run("rm /lab/loader.py")

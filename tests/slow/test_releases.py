@@ -2,9 +2,8 @@
 
 import pytest
 
-from lab.images import MIRROR
 from tests.support import archives
-from tests.support.acts import OPTION, QUICK_IMAGE, put
+from tests.support.acts import OPTION, put
 from tests.support.archives import packaged_driver, rocm
 from tests.support.fleet import fingerprint
 from tests.support.platforms import AS_ROCKY, ROCKY_REPOSITORY, running_kernel
@@ -14,11 +13,8 @@ SMALL_DRACUT = 'hostonly=no\ndo_strip=no\ncompress="zstd -1"\ndracutmodules="bas
 
 
 @pytest.fixture
-def host(lab, fleet):
-    (only,) = lab.add(["gfx1031"], image=MIRROR)
-    fleet.enlist([only])
-    only.run(QUICK_IMAGE)
-    return only
+def host(mirrored):
+    return mirrored
 
 
 def install(host, suite, *packages):

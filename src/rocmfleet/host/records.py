@@ -253,6 +253,8 @@ class Trial(TypedDict):
     """Why the try failed, once it has."""
     failed_in: str
     """The boot in which that was recorded."""
+    usual: str
+    """What its kernel's own entry would have booted, when the fallback was left as the default."""
 
 
 class BadKernel(TypedDict):

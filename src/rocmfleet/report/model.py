@@ -118,7 +118,11 @@ def report_of(
     if plan.next_boot and (with_driver or verified):
         checks.append(plan.next_boot)
     elif plan.next_boot and plan.next_boot.result == Result.FAILED and not plan.changes_boot_files:
-        findings.append(Finding(Level.WARNING, plan.next_boot.detail + ".", plan.next_boot.hint))
+        findings.append(
+            Finding(
+                Level.WARNING, f"The check `next boot` fails: {plan.next_boot.detail}.", plan.next_boot.hint
+            )
+        )
     return replace(
         described(name, plan.snapshot),
         status=status_of(plan, checks, strict=bool(verified)),

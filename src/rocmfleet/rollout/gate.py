@@ -111,17 +111,24 @@ class Gate:
         ]
 
     def failed_with_the_same(self, name: str, position: Position) -> list[str]:
-        """The hosts that failed with this kernel, or on this hardware with a setting of this change."""
+        """The hosts of this hardware that failed with a setting of this change, whatever they get now."""
         untried = position.brings - self.tried.settings
         if self.rules.retry or position.failed_with & untried:
             return []
-        kernel = {setting for setting in untried if setting.startswith(KERNEL)}
         return [
             other
             for other, theirs in self.struck.items()
-            if other != name
-            and theirs.failed_with & (untried if theirs.hardware == position.hardware else kernel)
+            if other != name and theirs.hardware == position.hardware and theirs.failed_with & untried
         ]
+
+    def objection_to_kernel(self, version: str) -> str:
+        """Why no further host may get a kernel, whatever its hardware and the budget; empty if one may."""
+        setting = KERNEL + version
+        has_passed = any(setting in checks for group in self.passed.values() for checks in group)
+        failed = [name for name, position in self.struck.items() if setting in position.failed_with]
+        if self.rules.retry or has_passed or not failed:
+            return ""
+        return f"{host_list(failed)} failed with the kernel {version}, which boots next here too"
 
     def failures_for(self, name: str, position: Position) -> list[str]:
         return self.bearing_on(name, position, self.failures)

@@ -113,6 +113,11 @@ class Schedule:
         view = self.views[name]
         return view.has_only_drift or gate.is_cleared(view.position) or self.follows_back(name, gate)
 
+    def kernel_obstacle(self, name: str, gate: Gate) -> str:
+        view = self.views[name]
+        is_new_to_it = view.is_kernel_waiting and not view.new_kernel & view.failed_with
+        return gate.objection_to_kernel(view.target.kernel) if is_new_to_it else ""
+
     def obstacle(self, name: str, gate: Gate) -> str:
         """Why the host may not have its change now; empty if it may."""
         view = self.views[name]
@@ -120,7 +125,7 @@ class Schedule:
             return ""
         if view.has_only_drift:
             return gate.spent_budget(gate.failures_for(name, view.position))
-        if reason := gate.obstacle(name, view.position):
+        if reason := self.kernel_obstacle(name, gate) or gate.obstacle(name, view.position):
             return reason
         if gate.is_cleared(view.position):
             return ""
@@ -247,9 +252,9 @@ class Schedule:
             if name in absent:
                 if not is_spent:
                     reasons[name] = "switched off or out of reach"
-            elif view and view.postponed_kernel and view.standing == Standing.PROVEN:
-                if not is_spent:
-                    reasons[name] = view.postponed_kernel
+            elif view and view.postponed and view.standing == Standing.PROVEN:
+                if not is_spent and not gate.objection_to_kernel(view.postponed.version):
+                    reasons[name] = view.postponed.reason
             elif view and (name in self.busy or name in self.pending):
                 reason = view.busy_with or view.obstacles.gpu_holders
                 if reason and (

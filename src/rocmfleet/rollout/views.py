@@ -38,6 +38,14 @@ class Obstacles:
 
 
 @dataclass(frozen=True)
+class Postponement:
+    """A kernel that is waiting, and is no part of the target."""
+
+    version: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class View:
     """For a host that has gone back, `has_changes` and `needs_reboot` are about the way back."""
 
@@ -58,8 +66,7 @@ class View:
     obstacles: Obstacles = Obstacles()
     running: str = ""
     """The version of its kernel."""
-    postponed_kernel: str = ""
-    """Why a kernel that is waiting is no part of this target."""
+    postponed: Postponement | None = None
 
     @property
     def is_kernel_waiting(self) -> bool:
@@ -222,7 +229,10 @@ def rejection_of(
     state: State, target: Target, bad_kernel: BadKernel | None = None, *, gpus_up: bool
 ) -> Rejection | None:
     """Why the host went back from this target, or from the kernel that it still has first, if it did."""
-    if bad_kernel and bad_kernel["rejection"].get("profile") == target.profile:
+    is_latest = (
+        bad_kernel and bad_kernel["generation"] >= state["current"] and target.key not in state["rejected"]
+    )
+    if bad_kernel and is_latest and bad_kernel["rejection"].get("profile") == target.profile:
         return bad_kernel["rejection"]
     if target.key in state["rejected"] or gpus_up:
         return state["rejected"].get(target.key)

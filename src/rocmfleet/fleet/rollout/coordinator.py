@@ -175,7 +175,7 @@ class Rollout:
         return self.final_reports()
 
     def final_reports(self) -> list[HostReport]:
-        schedule, reports = self.schedule, dict(self.reports)
+        schedule, reports, gate = self.schedule, dict(self.reports), self.schedule.gate()
         for name, why in schedule.why_left().items():
             view = schedule.views[name]
             if self.ledger_failed:
@@ -183,14 +183,20 @@ class Rollout:
                     reports[name], "the ledger could not be kept", "Mend that first."
                 )
                 continue
-            is_only_busy = why in (view.obstacles.temporary, view.obstacles.gpu_holders)
-            reports[name] = (reporting.deferred if is_only_busy else reporting.left_alone)(reports[name], why)
+            if why in (view.obstacles.temporary, view.obstacles.gpu_holders):
+                reports[name] = reporting.deferred(reports[name], why)
+            elif why == schedule.kernel_obstacle(name, gate):
+                reports[name] = reporting.left_alone(reports[name], why, reporting.WAYS_PAST_A_KERNEL)
+            else:
+                reports[name] = reporting.left_alone(reports[name], why)
         for name in schedule.busy - self.absent:
             if why := schedule.views[name].busy_with:
                 reports[name] = reporting.deferred(reports[name], why)
         for name, view in schedule.views.items():
-            if view.postponed_kernel and name not in self.absent:
-                reports[name] = reporting.deferred(reports[name], view.postponed_kernel)
+            if view.postponed and name not in self.absent:
+                is_bad = gate.objection_to_kernel(view.postponed.version)
+                hint = reporting.WAYS_PAST_A_KERNEL if is_bad else reporting.LATER
+                reports[name] = reporting.deferred(reports[name], view.postponed.reason, hint)
         changed = (replace(report, changes=self.changed.get(name, ())) for name, report in reports.items())
         return self.with_proof_required(changed)
 

@@ -20,6 +20,7 @@ from rocmfleet.plan.planner import Plan
 from rocmfleet.rollout import steps, verdicts
 from rocmfleet.rollout.schedule import Schedule
 from rocmfleet.rollout.steps import Reply, Step
+from rocmfleet.rollout.views import View
 from rocmfleet.verify import attribution, installation
 
 
@@ -41,15 +42,14 @@ class HostRollout:
         """What they last showed without it: before the change, or after the host went back."""
         self.has_rebooted = False
         self.may_retry, self.must_retry = True, False
-        self.postponed: str | None = None
-        """The first look decides whether a waiting kernel is part of this turn."""
+        self.last_view: View | None = None
 
     def reply(self) -> Reply:
         goal = replace(self.goal, retry=self.must_retry)
         self.sighting = sight(
-            self.session, goal, self.schedule, may_retry=self.may_retry, postponed=self.postponed
+            self.session, goal, self.schedule, may_retry=self.may_retry, earlier=self.last_view
         )
-        self.postponed = self.sighting.view.postponed_kernel
+        self.last_view = self.sighting.view
         return Reply(self.sighting.view)
 
     def renew_lease(self, seconds: float = lease.SECONDS) -> None:

@@ -13,6 +13,7 @@ from rocmfleet.rollout.turn import Ending, Turn
 
 LATER = "Run again later, or give --wait."
 WAYS_ON = "See to that host or correct the profile. --retry and --max-failures go on in spite of a failure."
+WAYS_PAST_A_KERNEL = "Uninstall that kernel here before somebody reboots the host, or give --retry."
 NOTHING_RAN = Finding(
     Level.NOTE,
     "Nothing ran on the GPU: this is proven by its settings, its driver and its kernel log alone.",
@@ -66,18 +67,20 @@ def as_seen(name: str, sighting: Sighting, ignored: tuple[str, ...]) -> HostRepo
     return telling(replace(report, checks=verdict.checks), status, *warnings, *notes)
 
 
-def left_alone(report: HostReport, why: str) -> HostReport:
+def left_alone(report: HostReport, why: str, ways_on: str = WAYS_ON) -> HostReport:
     """The report of a host that was not given its turn."""
     if report.status in BAD_STATUSES and report.checks:
         hint = "`rocmfleet rollback` undoes the run that gave it the change."
         return telling(report, report.status, Finding(Level.NOTE, f"Left as it is: {why}.", hint))
     status = HostStatus.DEFERRED if report.status == HostStatus.OK else report.status
-    return telling(report, status, Finding(Level.NOTE, f"Left untouched: {why}.", WAYS_ON))
+    return telling(report, status, Finding(Level.NOTE, f"Left untouched: {why}.", ways_on))
 
 
 def deferred(report: HostReport, why: str, hint: str = LATER) -> HostReport:
     status = report.status if report.status in BAD_STATUSES else HostStatus.DEFERRED
-    return telling(report, status, Finding(Level.NOTE, f"Deferred: {why}.", hint))
+    told = Finding(Level.NOTE, f"Deferred: {why}.", hint)
+    others = tuple(finding for finding in report.findings if finding.message != told.message)
+    return telling(replace(report, findings=others), status, told)
 
 
 def lost(report: HostReport) -> HostReport:

@@ -6,7 +6,7 @@ from rocmfleet.fleet.rollout import reboot
 from rocmfleet.fleet.session import Session
 from rocmfleet.host.checks import kernel_log as host_log
 from rocmfleet.host.errors import HostError
-from rocmfleet.host.records import RejectionCause
+from rocmfleet.host.records import BadKernel, RejectionCause
 from rocmfleet.host.store import generations
 from rocmfleet.host.system import reboot as host_reboot
 from rocmfleet.plan.mechanisms import pending_boot
@@ -16,7 +16,7 @@ from rocmfleet.plan.planner import Plan
 from rocmfleet.rollout.schedule import Schedule
 from rocmfleet.rollout.targets import target_of
 from rocmfleet.rollout.verdicts import is_ignored, judge
-from rocmfleet.rollout.views import Obstacles, View, rejection_of
+from rocmfleet.rollout.views import Obstacles, Postponement, View, rejection_of
 from rocmfleet.verify import installation, kernel_log, workloads
 
 
@@ -56,41 +56,51 @@ def obstacles_on(session: Session, goal: Apply, acting: Plan, ignored: tuple[str
     )
 
 
-def why_postponed(session: Session, goal: Apply, plan: Plan) -> str:
-    """Why the profile should not wait for the kernel; empty if the two go together.
+def postponement(session: Session, goal: Apply, plan: Plan, schedule: Schedule) -> Postponement | None:
+    """The kernel that the profile should not wait for; None if the two go together.
 
-    They part if the profile has work that needs no reboot, and the host cannot be rebooted now.
+    They part if the profile has work that needs no reboot, and the host cannot have the kernel now.
     """
-    if plan.blocked == HostStatus.ROLLED_BACK or not plan.snapshot.waiting_kernel:
-        return ""
+    kernel = plan.snapshot.waiting_kernel
+    if plan.blocked == HostStatus.ROLLED_BACK or not kernel:
+        return None
     alone = session.plan(replace(goal, kernel=WaitingKernel.POSTPONE))
     is_done = not alone.changes and generations.is_proven(alone.snapshot.state)
     if alone.blocked or alone.reboot or is_done or alone.snapshot.bad_kernel:
-        return ""
+        return None
+    if objection := schedule.gate().objection_to_kernel(kernel):
+        return Postponement(kernel, objection)
     obstacles = obstacles_on(session, goal, plan, ())
     reason = obstacles.permanent or obstacles.temporary
     if not reason and not plan.blocked and reboot.refusal(session, plan):
         reason = "it would not bring the GPU up"
-    return reason and f"the kernel {plan.snapshot.waiting_kernel} waits for a reboot, and {reason}"
+    return Postponement(kernel, f"the kernel {kernel} waits for a reboot, and {reason}") if reason else None
+
+
+def blamed_kernel(plan: Plan, *, may_retry: bool) -> BadKernel | None:
+    """The kernel whose failure stands for the profile's. A change that came with it gets one try alone."""
+    bad, state = plan.snapshot.bad_kernel, plan.snapshot.state
+    is_back = not (state["unfinished"] or pending_boot.awaited_already(plan.snapshot))
+    return None if bad and may_retry and is_back and bad["generation"] > state["current"] else bad
 
 
 def sight(
-    session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool, postponed: str | None = None
+    session: Session, goal: Apply, schedule: Schedule, *, may_retry: bool, earlier: View | None = None
 ) -> Sighting:
     """Plan for a host, and ask it more only if it needs a turn.
 
-    `postponed` is what an earlier look of the same turn decided about a waiting kernel.
+    What an `earlier` look of the same turn decided about a waiting kernel holds.
     """
     retries_kernel = goal.retry or (may_retry and schedule.rules.retry)
     goal = replace(goal, kernel=WaitingKernel.RETRY if retries_kernel else WaitingKernel.TRY)
     plan = session.plan(goal)
-    if postponed is None:
-        postponed = why_postponed(session, goal, plan)
+    postponed = earlier.postponed if earlier else postponement(session, goal, plan, schedule)
     if postponed:
         plan = session.plan(replace(goal, kernel=WaitingKernel.POSTPONE))
     state, gpus_up = plan.snapshot.state, reboot.gpus_up(plan.snapshot)
     target, ignored = target_of(plan, goal.profile), schedule.rules.ignored
-    rejection = None if goal.retry else rejection_of(state, target, plan.snapshot.bad_kernel, gpus_up=gpus_up)
+    blamed = blamed_kernel(plan, may_retry=may_retry)
+    rejection = None if goal.retry else rejection_of(state, target, blamed, gpus_up=gpus_up)
     if rejection and may_retry and schedule.may_retry(rejection):
         return sight(session, replace(goal, retry=True), schedule, may_retry=False)
     acting = plan
@@ -113,7 +123,7 @@ def sight(
         needs_reboot=acting.reboot and (acting is not plan or not rejection),
         gpus_up=gpus_up,
         running=plan.snapshot.running,
-        postponed_kernel=postponed,
+        postponed=postponed,
         is_sound=own_checks.is_clean and (not generation or generation["key"] == plan.key),
     )
     refusal, obstacles = None, Obstacles()

@@ -11,7 +11,7 @@ from urllib.parse import quote
 from rocmfleet.fleet.workspace import snapshot_migration
 from rocmfleet.host import paths
 from rocmfleet.host.errors import HostError, RefusedError, UnreachableError
-from rocmfleet.host.mechanisms import adoption, driver, initramfs, modprobe, trial
+from rocmfleet.host.mechanisms import adoption, driver, fallback, initramfs, modprobe, trial
 from rocmfleet.host.probe import lease
 from rocmfleet.host.probe.hardware import GPU_MODULES
 from rocmfleet.host.probe.records import Facts
@@ -53,6 +53,8 @@ def likely_questions(snapshot: Snapshot) -> list[Question[Any]]:
         likely.append(
             question(files.free_bytes, dirname(snapshot.boot_loader.fallback_folder(snapshot.facts)))
         )
+    if snapshot.fallback:
+        likely.append(question(fallback.condition))
     for mechanism in self_contained.MECHANISMS.values():
         likely += mechanism.likely_questions(snapshot)
     return [asked for asked in dict.fromkeys(likely) if asked not in snapshot.answers]

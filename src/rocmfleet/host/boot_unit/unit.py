@@ -9,7 +9,7 @@ from rocmfleet.host import paths, transaction
 from rocmfleet.host.boot_unit import health, restoring
 from rocmfleet.host.boot_unit.restoring import AUTHOR, carrying_on
 from rocmfleet.host.errors import DeferredError, RefusedError
-from rocmfleet.host.mechanisms import kernel_args
+from rocmfleet.host.mechanisms import fallback, kernel_args
 from rocmfleet.host.mechanisms import trial as trials
 from rocmfleet.host.platforms.entries import RESCUE_WORDS
 from rocmfleet.host.platforms.registry import BOOT_LOADERS
@@ -56,13 +56,14 @@ def close(state: State, trial: Trial, *, keeps_way_back: bool) -> None:
     """End a trial. The unit goes last, so that it can finish after a crash."""
     with carrying_on(state, "trial boot"):
         if keeps_way_back:
-            trials.write_fallback(state, trial)
+            fallback.write_entry(state, trial)
             BOOT_LOADERS[trial["loader"]].withdraw_try(trial)
         else:
-            trials.remove_fallback(state, trial)
+            fallback.remove(state, trial)
     with carrying_on(state, trials.PANIC_ARGUMENT):
         trials.reboot_on_panic(state, trial, is_wanted=False)
     restoring.fire_triggers(state)
+    trial["usual"] = fallback.usual_boot(trial)
     is_left = keeps_way_back or "trial boot" in state["unfinished"]
     state["trial"], state["way_back"] = None, trial if is_left else None
     store.save(state)
@@ -121,24 +122,25 @@ def finish_failure(state: State, trial: Trial) -> None:
     if not state["unfinished"]:
         trial["pins"], trial["hold_driver"], trial["rebuilds"] = {}, False, False
     is_unsafe = bool(state["unfinished"]) or must_avoid_kernel(state)
-    close(state, trial, keeps_way_back=is_unsafe and trials.is_fallback_boot())
+    close(state, trial, keeps_way_back=is_unsafe and fallback.is_booted())
 
 
 def review_way_back(state: State, kept: Trial) -> None:
-    """The fallback has stayed the default. End that once its reason has gone."""
+    """The fallback has stayed the default. End that once its reason has gone, and renew it if it is stale."""
     restoring.load_driver(state, kept)
     bad, default = state["bad_kernel"], trials.default_boot(state)
     if bad and bad["version"] == boot.running_kernel() and not health.await_health(kept):
         store.log(state, AUTHOR, f"{bad['version']} was booted by hand, and works now")
         state["bad_kernel"] = None
-    if state["unfinished"] or must_avoid_kernel(state):
+    avoiding_with = kept["kernel"] if must_avoid_kernel(state) else ""
+    if state["unfinished"] or (avoiding_with and not fallback.is_stale(kept)):
         store.save(state)
     elif default.kernel == boot.running_kernel():
         close(state, kept, keeps_way_back=False)
     else:
-        store.log(state, AUTHOR, f"gave the kernel {default.kernel} a try at the next boot")
+        store.log(state, AUTHOR, f"gave the kernel {avoiding_with or default.kernel} a try at the next boot")
         state["serial"] += 1
-        trials.open_try(state, kept, "")
+        trials.open_try(state, kept, avoiding_with)
         trials.grant_try(state, kept)
         restoring.fire_triggers(state)
         store.save(state)
@@ -155,9 +157,9 @@ def judge(state: State) -> None:
         store.save(state)
     elif trial["boot"] == boot.boot_id():
         BOOT_LOADERS[trial["loader"]].grant_try(trial)
-    elif trial["failed_in"] == boot.boot_id() and not trials.is_fallback_boot():
+    elif trial["failed_in"] == boot.boot_id() and not fallback.is_booted():
         restoring.restore(state, trial)
-    elif trials.is_fallback_boot() or trial["why"]:
+    elif fallback.is_booted() or trial["why"]:
         finish_failure(state, trial)
     elif is_for_maintenance(state) and trial["spared"] < MOST_SPARED_BOOTS:
         trial["spared"] += 1

@@ -9,20 +9,19 @@ import os
 
 from rocmfleet.host import paths, triggers
 from rocmfleet.host.boot_unit import health
-from rocmfleet.host.mechanisms import kernel_args
+from rocmfleet.host.mechanisms import fallback, kernel_args
 from rocmfleet.host.platforms.bootloader import DefaultBoot, TrialSupport
 from rocmfleet.host.platforms.entries import words
 from rocmfleet.host.platforms.registry import BOOT_LOADERS
 from rocmfleet.host.probe import boot, menus
-from rocmfleet.host.reading import link, peek
+from rocmfleet.host.reading import link
 from rocmfleet.host.records import BadKernel, RebootPolicy, State, Trial
 from rocmfleet.host.store import state as store
-from rocmfleet.host.system import ancestry, boot_disk, files, owned_files, program
+from rocmfleet.host.system import ancestry, files, owned_files, program
 from rocmfleet.host.system.commands import attempt, limits
 
 # A kernel that panics would otherwise wait for someone to press the button.
 PANIC_ARGUMENT = "panic=10"
-FALLBACK_FILES = ("vmlinuz", "initrd")
 # Waking from hibernation goes through the boot loader, which counts it. The unit then runs again.
 HIBERNATION_TARGETS = ("hibernate.target", "hybrid-sleep.target", "suspend-then-hibernate.target")
 UNIT_LINKS = [
@@ -55,10 +54,6 @@ def default_boot(state: State) -> DefaultBoot:
     return BOOT_LOADERS[menu["boot_loader"]].default_boot(menu, boot.kernels(), state)
 
 
-def is_fallback_boot() -> bool:
-    return paths.FALLBACK_ARG in peek("/proc/cmdline").split()
-
-
 def booted_arguments() -> list[str]:
     """This boot's command line, less what the loader, a fallback entry or an earlier trial added."""
     menu = menus.boot_menu()
@@ -72,11 +67,8 @@ def booted_arguments() -> list[str]:
 
 def keep_this_boot(state: State, trial: Trial) -> None:
     """Make the running kernel, its image and its command line the fallback."""
-    owned_files.make_folder(state, trial["folder"], 0o700)
-    kernel = boot.running_kernel()
-    for source, name in zip((f"/boot/vmlinuz-{kernel}", boot.image_path(kernel)), FALLBACK_FILES):
-        files.link_or_copy(source, f"{trial['folder']}/{name}")
-    trial["kernel"], trial["arguments"] = kernel, booted_arguments()
+    trial["kernel"], trial["arguments"] = boot.running_kernel(), booted_arguments()
+    fallback.keep_files(state, trial, only_missing=False)
     trial["pins"], trial["hold_driver"] = {}, not health.has_driver()
 
 
@@ -110,19 +102,11 @@ def new_trial(state: State, loader: str) -> Trial:
         "spared": 0,
         "why": "",
         "failed_in": "",
+        "usual": "",
     }
     BOOT_LOADERS[loader].prepare(trial)
     keep_this_boot(state, trial)
     return trial
-
-
-def write_fallback(state: State, trial: Trial) -> None:
-    arguments = [*words(" ".join(trial["arguments"])), paths.FALLBACK_ARG]
-    arguments += [f"{name}={value}" for name, value in trial["pins"].items()]
-    if trial["hold_driver"]:
-        arguments.append("modprobe.blacklist=amdgpu")
-    BOOT_LOADERS[trial["loader"]].write_fallback(state, trial, arguments)
-    boot_disk.settle()
 
 
 def install_program() -> list[str]:
@@ -192,8 +176,9 @@ def open_try(state: State, trial: Trial, kernel: str) -> None:
 
 def grant_try(state: State, trial: Trial) -> None:
     """The try comes before the fallback's entry, and that before anything that could make a boot fail."""
+    fallback.keep_files(state, trial, only_missing=True)
     BOOT_LOADERS[trial["loader"]].grant_try(trial)
-    write_fallback(state, trial)
+    fallback.write_entry(state, trial)
     reboot_on_panic(state, trial, is_wanted=True)
 
 
@@ -214,7 +199,7 @@ def arm(
     `changing` parameters. A fallback that is there already stays, since no boot has been confirmed since.
     """
     trial = state["trial"] or state["way_back"] or new_trial(state, loader)
-    for name in changing if not trial["why"] or is_fallback_boot() else ():
+    for name in changing if not trial["why"] or fallback.is_booted() else ():
         live = health.live_value(name)
         if live not in ("", "(null)") and " " not in live:
             trial["pins"].setdefault(name, live)
@@ -230,14 +215,3 @@ def arm(
 def note_bad_kernel(state: State, bad: BadKernel | None) -> None:
     state["bad_kernel"] = bad
     store.save(state)
-
-
-def remove_fallback(state: State, trial: Trial) -> None:
-    """Leave the boot loader as it was found, and delete the fallback's files once it no longer names them."""
-    BOOT_LOADERS[trial["loader"]].remove_fallback(state, trial)
-    boot_disk.settle()
-    folder = trial["folder"]
-    if folder in state["made"] and os.path.isdir(folder):
-        for path in (f"{folder}/{name}" for name in FALLBACK_FILES):
-            files.discard(path)
-            files.discard(files.sibling(path))

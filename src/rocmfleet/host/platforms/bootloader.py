@@ -27,6 +27,8 @@ class DefaultBoot(NamedTuple):
     other_system: str = ""
     """The title of the entry, if it does not start this system in the usual way."""
     entry: str = ""
+    missing: str = ""
+    """The version that the entry names, if no such kernel is installed."""
 
 
 class BootLoader:
@@ -66,7 +68,9 @@ class BootLoader:
             return DefaultBoot(newest)
         if not is_own(entry, menu["cmdline"], kernels):
             return DefaultBoot(newest, other_system=entry.title or entry.id or "an entry without a name")
-        return DefaultBoot(entry.kernel if entry.kernel in kernels else newest, entry=entry.id)
+        if entry.kernel in kernels:
+            return DefaultBoot(entry.kernel, entry=entry.id)
+        return DefaultBoot(newest, entry=entry.id, missing=entry.kernel if entry.kernel[:1].isdigit() else "")
 
     def drop_in_line(self, arguments: Sequence[str]) -> str:
         """The line of the drop-in that adds these arguments."""
@@ -85,10 +89,13 @@ class BootLoader:
 
     def prepare(self, trial: Trial) -> None:
         """Note in a new trial what the other methods will need. This changes nothing."""
-        raise self.unable("give a trial boot")
 
     def write_fallback(self, state: State, trial: Trial, arguments: list[str]) -> None:
         """Add the fallback's entry, and have every boot take it that has not been granted a try."""
+        raise self.unable("give a trial boot")
+
+    def fallback_damage(self, trial: Trial) -> str:
+        """What is missing of that, as the end of a sentence; empty if nothing is."""
         raise self.unable("give a trial boot")
 
     def grant_try(self, trial: Trial) -> None:

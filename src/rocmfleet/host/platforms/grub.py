@@ -149,6 +149,10 @@ class CountingGrub(BootLoader):
             run(f"{self.tools}-script-check", scratch + "/menu")
         self.set_block(state, block)
 
+    def fallback_damage(self, trial: Trial) -> str:
+        custom = self.folder() + "/custom.cfg"
+        return "" if "--id rocmfleet-fallback" in (read(custom) or "") else f"{custom} has lost its entry"
+
     def grant_try(self, trial: Trial) -> None:
         run(f"{self.tools}-editenv", trial["counter"], "set", "rocmfleet_trial=armed")
 

@@ -18,6 +18,7 @@ from rocmfleet.host.probe import firmware
 from rocmfleet.host.probe.records import BootMenu
 from rocmfleet.host.reading import which
 from rocmfleet.host.records import State, Trial
+from rocmfleet.host.store import state as store
 from rocmfleet.host.system import files, owned_files
 from rocmfleet.host.system.commands import run
 
@@ -94,14 +95,20 @@ class SystemdBoot(BootLoader):
     def entry_path(self, trial: Trial) -> str:
         return f"{os.path.dirname(trial['folder'])}/loader/entries/{paths.FALLBACK_ENTRY}"
 
-    def prepare(self, trial: Trial) -> None:
-        trial["default"] = firmware.loader_text("LoaderEntryDefault")
-
     def write_fallback(self, state: State, trial: Trial, arguments: list[str]) -> None:
         text = ENTRY.format(folder=os.path.basename(trial["folder"]), arguments=" ".join(arguments))
         owned_files.write(state, self.entry_path(trial), text)
-        if firmware.loader_text("LoaderEntryDefault") != paths.FALLBACK_ENTRY:
+        default = firmware.loader_text("LoaderEntryDefault")
+        if default != paths.FALLBACK_ENTRY:
+            trial["default"] = default
+            store.save(state)
             run("bootctl", "set-default", paths.FALLBACK_ENTRY)
+
+    def fallback_damage(self, trial: Trial) -> str:
+        if not os.path.exists(self.entry_path(trial)):
+            return f"{self.entry_path(trial)} is gone"
+        is_default = firmware.loader_text("LoaderEntryDefault") == paths.FALLBACK_ENTRY
+        return "" if is_default else "it is no longer systemd-boot's default entry"
 
     def grant_try(self, trial: Trial) -> None:
         run("bootctl", "set-oneshot", trial["entry"])

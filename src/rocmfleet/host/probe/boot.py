@@ -35,7 +35,9 @@ def kernels() -> list[str]:
     return [
         kernel
         for kernel in versions
-        if os.path.exists(f"/lib/modules/{kernel}/modules.dep")
+        if os.path.exists(f"/boot/vmlinuz-{kernel}")
+        and os.path.getsize(f"/boot/vmlinuz-{kernel}")
+        and os.path.exists(f"/lib/modules/{kernel}/modules.dep")
         and not os.path.exists(f"/boot/initrd-{kernel}")
     ]
 

@@ -138,7 +138,7 @@ def add_loader_details(stored: dict[str, Any]) -> None:
     generation = stored["generations"].get(str(stored["current"] or stored["trial"]["good"]), {})
     is_manual = generation.get("profile", {}).get("reboot") == "manual"
     stored["trial"].update(folder=paths.FALLBACK, counter=paths.GRUB_ENV, default="", rebuilds=True)
-    stored["trial"].update(kernel="", entry="", tries="", spared=0, failed_in="")
+    stored["trial"].update(kernel="", entry="", tries="", spared=0, failed_in="", usual="")
     stored["trial"]["policy"] = {"is_manual": is_manual, "unlocks_disks": False}
 
 

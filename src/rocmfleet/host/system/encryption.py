@@ -7,11 +7,13 @@ script may ask, and a TPM may want a PIN or have been locked by an update. So al
 from __future__ import annotations
 
 import os
+from typing import Collection
 
 from rocmfleet.host.reading import names, peek, read
 from rocmfleet.host.system.commands import attempt
 
 SYSTEM_FOLDERS = ("/", "/boot", "/usr", "/var")
+OPTIONAL = {"noauto", "nofail"}
 KERNEL_ARGUMENTS = (
     "rd.luks.uuid=",
     "rd.luks.name=",
@@ -32,12 +34,12 @@ def encrypted_under(device: str) -> list[str]:
     ]
 
 
-def system_disks() -> list[str]:
-    """What is encrypted beneath the folders that a boot needs."""
+def disks_under(folders: Collection[str]) -> list[str]:
+    """What is encrypted beneath the file systems that are mounted on these folders."""
     found = []
     for row in peek("/proc/self/mountinfo").splitlines():
         fields, after = (part.split() for part in row.split(" - ", 1))
-        if fields[4] not in SYSTEM_FOLDERS:
+        if fields[4] not in folders:
             continue
         if (
             after[0] == "zfs"
@@ -57,15 +59,24 @@ def is_opened_by_grub() -> bool:
     )
 
 
+def awaited_disks() -> set[str]:
+    """The mapped disks that /etc/fstab makes a boot wait for, whatever /etc/crypttab says of them."""
+    rows = ([*line.split(), "", "", ""] for line in (read("/etc/fstab") or "").splitlines())
+    needed = [row for row in rows if row[0][:1] not in ("", "#") and not OPTIONAL & {*row[3].split(",")}]
+    named = {os.path.basename(row[0]) for row in needed if row[0].startswith("/dev/mapper/")}
+    return named.union(disks_under([row[1] for row in needed]))
+
+
 def listed_disks() -> list[str]:
     """The disks of /etc/crypttab, less those that a boot does not wait for or that a plain key file opens."""
-    found = []
+    found, awaited = [], awaited_disks()
     for line in (read("/etc/crypttab") or "").splitlines():
         name, _, key, listed = [*line.split(), "", "", "", ""][:4]
         options = {option.partition("=")[0] for option in listed.split(",")}
-        if name[:1] in ("", "#") or (options & {"noauto", "nofail"} and "initramfs" not in options):
+        is_optional = options & OPTIONAL and "initramfs" not in options and name not in awaited
+        if name[:1] in ("", "#") or is_optional:
             continue
-        has_key_file = key.startswith("/") and ":" not in key and "keyscript" not in options
+        has_key_file = key.startswith("/") and os.path.exists(key) and "keyscript" not in options
         if not has_key_file or (is_opened_by_grub() and not key.startswith("/dev/")):
             found.append(name)
     return found
@@ -73,6 +84,6 @@ def listed_disks() -> list[str]:
 
 def locked_disks() -> list[str]:
     """The names of the encrypted disks for which a boot may stop and ask."""
-    disks = list(dict.fromkeys([*system_disks(), *listed_disks()]))
+    disks = list(dict.fromkeys([*disks_under(SYSTEM_FOLDERS), *listed_disks()]))
     is_named = any(word.startswith(KERNEL_ARGUMENTS) for word in peek("/proc/cmdline").split())
     return disks or (["the root disk"] if is_named else [])

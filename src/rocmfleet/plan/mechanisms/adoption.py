@@ -212,7 +212,7 @@ def blacklists(draft: Draft, desired: Desired, remaining: Remaining) -> list[str
             hint = "Add the fix `remove-blacklist`." if ours else "Remove the package that brought the file."
             draft.warn(f"{causes[-1]}, so the driver does not load.", hint)
     for argument in modprobe_lines.blacklisting_arguments(draft.snapshot.arguments):
-        if argument not in desired.kernel_args:
+        if argument not in desired.kernel_args and not draft.snapshot.is_for_this_boot_only(argument):
             causes.append(f"the kernel command line has `{argument}`")
             draft.warn(
                 f"The kernel command line has `{argument}`, so the driver does not load.",

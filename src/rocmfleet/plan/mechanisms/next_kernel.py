@@ -42,6 +42,8 @@ def needs_try(draft: Draft, goal: Goal) -> bool:
     snapshot, state = draft.snapshot, draft.snapshot.state
     if isinstance(goal, Rollback) and goal.as_stored:
         return False
+    if trial.needs_renewal(draft):
+        return True
     if snapshot.chosen_kernel or (state["way_back"] and (state["unfinished"] or not snapshot.bad_kernel)):
         return True
     return is_taken(goal) and bool(snapshot.waiting_kernel) and (not state["trial"] or is_held_back(snapshot))
@@ -82,24 +84,53 @@ def check_waiting(draft: Draft, goal: Goal) -> bool:
 
 
 def module_fault(snapshot: Snapshot, kernel: Kernel) -> tuple[str, str] | None:
-    """What a kernel lacks of the driver, as the end of a sentence about it, and what to do."""
+    """What the kernel that boots next lacks of the driver, as a clause, and what to do."""
     running = snapshot.running_kernel
     needs_dkms = "amdgpu-dkms" in snapshot.packages or (running is not None and running.uses_dkms)
     if needs_dkms and not kernel.uses_dkms:
         hint = (
             f"Install its headers and run `dkms autoinstall -k {kernel.version}`, or uninstall that kernel."
         )
-        return "has no DKMS build of amdgpu", hint
+        return f"{kernel.version}, which boots next, has no DKMS build of amdgpu", hint
     if not kernel.has_driver:
         extra = "linux-modules-extra" if snapshot.facts["package_manager"] == "apt" else "kernel-modules"
-        return "has no amdgpu", f"Uninstall that kernel, or install its {extra} package if it has one."
+        hint = f"Uninstall that kernel, or install its {extra} package if it has one."
+        return f"{kernel.version}, which boots next, has no amdgpu", hint
     return None
 
 
 def image_fault(draft: Draft, kernel: Kernel) -> tuple[str, str] | None:
     held = initramfs.contents(draft, kernel) if kernel.generator else None
     if held and not held["whole"]:
-        return f"has no whole initramfs: {kernel.image} is missing or damaged", "Rebuild it on the host."
+        lack = f"has no whole initramfs: {kernel.image} is missing or damaged"
+        return f"{kernel.version}, which boots next, {lack}", "Rebuild it on the host."
+    return None
+
+
+def menu_fault(snapshot: Snapshot) -> tuple[str, str] | None:
+    """What is wrong with the loader's own choice, as a clause, and what to do."""
+    if not snapshot.default_boot.missing:
+        return None
+    return (
+        f"the boot menu starts the kernel {snapshot.default_boot.missing}, whose file or modules are missing",
+        "Install that kernel again, or take its entry out of the menu, as `update-grub` does.",
+    )
+
+
+def fallback_fault(draft: Draft) -> tuple[str, str] | None:
+    """What is wrong with a fallback that the next boot depends on, as a clause, and what to do."""
+    snapshot, damage = draft.snapshot, trial.fallback_condition(draft)["damage"]
+    lost = snapshot.lost_fallback_kernel
+    if lost and (damage or snapshot.state["way_back"]):
+        hint = f"Install {lost} again"
+        if snapshot.bad_kernel:
+            hint += f", or uninstall {snapshot.bad_kernel['version']} and run `rocmfleet apply`"
+        return (
+            f"the next boot depends on the fallback, and its kernel {lost} has been uninstalled",
+            hint + ".",
+        )
+    if damage:
+        return f"the next boot has no fallback, since {damage}", "`rocmfleet apply` mends it."
     return None
 
 
@@ -118,14 +149,14 @@ def fitness(draft: Draft) -> Check | None:
     snapshot, kernel = draft.snapshot, draft.snapshot.next_kernel
     if not kernel or snapshot.default_boot.other_system:
         return None
-    fault = module_fault(snapshot, kernel)
+    fault = menu_fault(snapshot) or fallback_fault(draft) or module_fault(snapshot, kernel)
     if not fault and not has_booted(snapshot, kernel):
         fault = image_fault(draft, kernel)
     if not fault:
         return None
     if installer := draft.ask(package_locks.holder):
         return Check(FITNESS, Result.NOT_CHECKED, f"{installer} is at work on the packages", cause=Cause.BUSY)
-    return Check(FITNESS, Result.FAILED, f"{kernel.version}, which boots next, {fault[0]}", fault[1])
+    return Check(FITNESS, Result.FAILED, *fault)
 
 
 def tell(draft: Draft) -> None:
@@ -138,6 +169,8 @@ def tell(draft: Draft) -> None:
         hint = "Uninstall it or wait for a newer one. `rocmfleet rollout --retry` tries it again."
         if snapshot.next_version == bad["good"]:
             draft.warn(f"{opening} The host stays on {bad['good']}.", hint)
+        elif snapshot.fallback:
+            draft.warn(opening, hint)
         else:
             draft.warn(
                 f"{opening} The host cannot be kept on {bad['good']}, so it boots that kernel again.", hint

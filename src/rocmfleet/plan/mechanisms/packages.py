@@ -66,9 +66,7 @@ def hint_for(snapshot: Snapshot, problem: str) -> str:
     if "Conflicting values set for option" in problem:
         return "Another file under /etc/apt names the same repository with another key. Take its entry out."
     if re.search(r"(package|argument:|match:.*) (linux-headers|kernel-devel)-[0-9]", problem):
-        return (
-            f"The mirrors no longer have the headers of {snapshot.next_version}. Upgrade the host's kernel."
-        )
+        return f"The mirrors no longer have the headers of {snapshot.next_version}. Upgrade or uninstall it."
     if snapshot.facts["package_manager"] == "dnf" and re.search(
         r"(argument:|match:.*|provides) dkms\b", problem
     ):

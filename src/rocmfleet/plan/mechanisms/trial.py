@@ -3,6 +3,7 @@
 from posixpath import dirname
 
 from rocmfleet.host import paths
+from rocmfleet.host.mechanisms import fallback as host_fallback
 from rocmfleet.host.mechanisms import trial as on_host
 from rocmfleet.host.records import RebootPolicy
 from rocmfleet.plan.draft import Draft
@@ -13,7 +14,21 @@ from rocmfleet.plan.model.results import Action, Change, HostStatus
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.profile.merge import argument_name
 
+TARGET = "trial boot"
 KERNEL_BYTES = 32 << 20  # vmlinuz, System.map and config of one more kernel.
+
+
+def fallback_condition(draft: Draft) -> host_fallback.Condition:
+    """How the fallback is, if the next boot depends on it. During a try, that is the boot unit's business."""
+    snapshot = draft.snapshot
+    asked = draft.ask(host_fallback.condition) if snapshot.fallback and not snapshot.is_on_trial else None
+    return asked or {"damage": "", "is_stale": False}
+
+
+def needs_renewal(draft: Draft) -> bool:
+    """Whether arming the trial again would put its fallback right."""
+    condition = fallback_condition(draft)
+    return bool(condition["damage"] or condition["is_stale"]) and not draft.snapshot.lost_fallback_kernel
 
 
 def obstacle_to_trial(draft: Draft) -> str:
@@ -28,6 +43,8 @@ def obstacle_to_trial(draft: Draft) -> str:
         return f"{snapshot.default_boot.other_system} boots next, and would use up the try"
     if not snapshot.fallback and not (running and running.image_stamp):
         return "the running kernel is no longer in /boot"
+    if snapshot.lost_fallback_kernel and (snapshot.bad_kernel or fallback_condition(draft)["damage"]):
+        return f"the fallback's kernel {snapshot.lost_fallback_kernel} has been uninstalled"
     support = draft.ask(on_host.support, snapshot.facts["boot_loader"])
     return support["obstacle"] if support else ""
 
@@ -58,7 +75,8 @@ def reboot_policy(goal: Goal, snapshot: Snapshot) -> RebootPolicy:
     }
 
 
-def description(snapshot: Snapshot, *, new_driver: bool) -> str:
+def description(draft: Draft, *, new_driver: bool) -> str:
+    snapshot, condition = draft.snapshot, fallback_condition(draft)
     loader, running, coming = snapshot.boot_loader, snapshot.running_kernel, snapshot.waiting_kernel
     text = " one try at the next boot; if it fails, the host goes back to its last good settings\n"
     if coming:
@@ -66,6 +84,10 @@ def description(snapshot: Snapshot, *, new_driver: bool) -> str:
     if new_driver:
         module = running.patched if running and running.patched else "that the kernel ships"
         text += f" and to the amdgpu module {module}\n"
+    if condition["damage"]:
+        text += f" the fallback is mended, since {condition['damage']}\n"
+    elif condition["is_stale"]:
+        text += " the try has the arguments and the image that have changed since the fallback was kept\n"
     folder = loader.fallback_folder(snapshot.facts)
     text += f" until then: {paths.TRIAL_UNIT}, {folder}, {loader.trial_traces},\n"
     places = paths.TRIAL_PANIC if loader.drop_in else f"the entry files and {paths.KERNEL_CMDLINE}"
@@ -96,7 +118,7 @@ def plan(
         rebuilds=rebuilds,
         policy=reboot_policy(goal, snapshot),
     )
-    draft.add(Change("trial boot", Action.ARM, description(snapshot, new_driver=new_driver), arm, first=True))
+    draft.add(Change(TARGET, Action.ARM, description(draft, new_driver=new_driver), arm, first=True))
     if snapshot.boot_loader.trigger:
         draft.fire(snapshot.boot_loader.trigger, stale=snapshot.file(paths.TRIAL_PANIC) is None)
     return True
@@ -126,9 +148,15 @@ def tell(draft: Draft) -> None:
     elif snapshot.is_on_trial:
         draft.note("This is a trial boot, and it is not confirmed yet.")
     elif fallback and draft.blocked != HostStatus.ROLLED_BACK and not snapshot.bad_kernel:
-        draft.note(
-            f"The trial boot of generation {fallback['generation']} failed, "
-            f"and the host went back: {fallback['why']}."
+        tried = (
+            f" of generation {fallback['generation']}" if fallback["generation"] != state["current"] else ""
+        )
+        draft.note(f"The trial boot{tried} failed, and the host went back: {fallback['why']}.")
+    if open_trial and snapshot.lost_fallback_kernel:
+        draft.warn(
+            f"The fallback's kernel {snapshot.lost_fallback_kernel} has been uninstalled, "
+            "so a failed try would leave the host without its modules.",
+            "Install that kernel again.",
         )
     if fallback and state["unfinished"]:
         draft.warn(

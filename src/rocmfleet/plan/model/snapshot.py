@@ -134,6 +134,12 @@ class Snapshot:
         return self.state["trial"] or self.state["way_back"]
 
     @property
+    def lost_fallback_kernel(self) -> str:
+        """The fallback's kernel, if that has been uninstalled, and its modules with it."""
+        kernel = self.fallback["kernel"] if self.fallback else ""
+        return "" if kernel in self.kernels else kernel
+
+    @property
     def is_on_trial(self) -> bool:
         """Whether this boot is a try that the boot unit has not confirmed."""
         trial = self.state["trial"]
@@ -166,6 +172,13 @@ class Snapshot:
     def arguments(self) -> list[str]:
         """The command line, without what a fallback entry added to it."""
         return self.facts["cmdline"].partition(paths.FALLBACK_ARG)[0].split()
+
+    def is_for_this_boot_only(self, argument: str) -> bool:
+        """Whether somebody typed an argument into the boot menu, so that the next boot will lack it."""
+        entry = self.boot_loader.default_entry(self.facts, self.state)
+        if not entry or entry.kernel not in self.kernels:
+            return False
+        return argument not in entry.arguments and argument not in self.facts["boot_environment"]
 
     @property
     def platform(self) -> str:

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from rocmfleet.host.records import Trigger
 from rocmfleet.host.system import package_locks
 from rocmfleet.plan.draft import Draft
-from rocmfleet.plan.mechanisms import driver, next_kernel, packages
+from rocmfleet.plan.mechanisms import driver, next_kernel, packages, trial
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.planner import Plan
 
@@ -27,10 +28,15 @@ def assess(plan: Plan, snapshot: Snapshot) -> Draft:
         draft.refuse("Not rebooted: it is not known which kernel would boot.", "Reboot it by hand.")
         return draft
     faults = [] if kernel.image in mended else [next_kernel.image_fault(draft, kernel)]
+    targets = {change.target for change in plan.changes}
+    if Trigger.UPDATE_GRUB.value not in targets:
+        faults.append(next_kernel.menu_fault(snapshot))
+    if trial.TARGET not in targets:
+        faults.append(next_kernel.fallback_fault(draft))
     if not mended & {driver.TARGET, packages.TARGET}:
         faults.append(next_kernel.module_fault(draft.snapshot, kernel))
         if kernel.uses_dkms and (obstacle := driver.secure_boot_obstacle(draft)):
             draft.refuse("Not rebooted: " + obstacle[0], obstacle[1])
     for fault, hint in filter(None, faults):
-        draft.refuse(f"Not rebooted: {kernel.version}, which boots next, {fault}.", hint)
+        draft.refuse(f"Not rebooted: {fault}.", hint)
     return draft
