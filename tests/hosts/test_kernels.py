@@ -134,10 +134,11 @@ def test_a_change_that_came_with_a_bad_kernel_gets_one_try_alone(fleet, host, ar
     good = with_grub(fleet, [host], f"{LOSES_THE_GPU}\n{loses_it_too}")
     add_kernel(host)
     fleet.profile(f"kernel_args: [{argument}]")
-    fleet.roll_out(status=1)
+    assert f"the trial boot of the kernel {NEW_KERNEL} failed" in fleet.roll_out(status=1).out
 
     for _ in range(2):
-        fleet.roll_out(status=0 if argument == "iommu=pt" else 1)
+        said = fleet.roll_out(status=0 if argument == "iommu=pt" else 1).out
+        assert "is blamed" not in said and "It went back, as" not in said
 
     assert (running_kernel(host), boots(host)) == (good, 3 if argument == "iommu=pt" else 4)
     assert (argument in text_of(host, "/proc/cmdline")) == (argument == "iommu=pt")

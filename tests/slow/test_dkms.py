@@ -1,6 +1,5 @@
 """DKMS on hosts with several kernels, and when it fails. Each of these builds a module."""
 
-
 import pytest
 
 from tests.support import archives

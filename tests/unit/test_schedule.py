@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from rocmfleet.rollout.targets import Target
+from rocmfleet.rollout.views import rejection_of
 from tests.support.simulated_hosts import Profile, Workstation
 from tests.support.simulated_runs import Run, World
 
@@ -91,3 +93,11 @@ def test_what_a_host_failed_with_is_remembered_while_it_waits_for_another_change
     canary.is_on = False
 
     assert not world.play(Run(world, memory)).waves and not other.variable
+
+
+def test_a_change_that_has_failed_alone_is_no_longer_put_down_to_the_kernel():
+    target = Target("profile", "key", "group", "hardware", "subject", frozenset(), frozenset())
+    with_kernel, alone = {"profile": "profile", "message": "with it"}, {"message": "alone"}
+    bad = {"generation": 1, "rejection": with_kernel}
+    assert rejection_of({"current": 0, "rejected": {}}, target, bad, gpus_up=True) == with_kernel
+    assert rejection_of({"current": 0, "rejected": {"key": alone}}, target, bad, gpus_up=True) == alone

@@ -110,7 +110,8 @@ def gone_back(host: HostRollout, turn: Turn) -> HostReport:
     if host.changes is None and view.rejection and not turn.failures:
         message += f" In an earlier run, {view.rejection['message']}."
     hint = "Correct the profile and run again, or give --retry." + way_on(turn.failures)
-    if bad := host.sighting.plan.snapshot.bad_kernel:
+    bad = host.sighting.plan.snapshot.bad_kernel
+    if bad and view.rejection == bad["rejection"]:
         message += f" The new kernel {bad['version']} is blamed, and the host runs {view.running}."
         hint = "Uninstall that kernel, or give --retry." + way_on(turn.failures)
     # The plan says the same in other words, but for its warnings.
