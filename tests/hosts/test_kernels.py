@@ -40,6 +40,9 @@ def test_status_tells_of_a_waiting_kernel_and_a_roll_out_takes_it(fleet, start):
     status = fleet.json("status", status=3)
     assert set(status.states.values()) == {"reboot-pending"} and f"{NEW_KERNEL} boots next" in status.out
     fleet.assert_converged()
+    fleet.profile(gpu="gfx90a")
+    assert f"{NEW_KERNEL} boots next" in fleet.run("status", status=1).out, "also on a host that is refused"
+    fleet.profile("env: {STAGE: '1'}")
     waves = fleet.run("rollout", "--dry", status=3).out
     assert "Canaries\n  ws001: apply, reboot, verify\nWave 1\n  ws002" in waves
 

@@ -26,7 +26,7 @@ from rocmfleet.plan.mechanisms import (
 )
 from rocmfleet.plan.model.calls import Question
 from rocmfleet.plan.model.desired import Desired
-from rocmfleet.plan.model.goals import Apply, Goal, Remove, Rollback
+from rocmfleet.plan.model.goals import Apply, Goal, Remove, Rollback, WaitingKernel
 from rocmfleet.plan.model.results import Action, Change, Check, Finding, HostStatus, Level
 from rocmfleet.plan.model.snapshot import Snapshot
 from rocmfleet.plan.policy import colleagues, derivation, libraries, rollback
@@ -207,7 +207,9 @@ def without_steps(draft: Draft, goal: Goal, desired: Desired, key: str) -> Plan:
     awaited = pending_boot.awaited_already(draft.snapshot) if draft.blocked else ()
     found = replace(draft.snapshot, chosen_kernel="") if draft.snapshot.chosen_kernel else draft.snapshot
     bare = Plan(goal, found, findings, tuple(draft.questions), draft.blocked, draft.deferral, desired, key)
-    return replace(bare, checks=awaited, reboot=bool(awaited), kernel=draft.snapshot.next_version)
+    is_only_reported = isinstance(goal, Apply) and goal.kernel == WaitingKernel.REPORT
+    checks = (*awaited, *next_kernel.waiting(found)) if is_only_reported else awaited
+    return replace(bare, checks=checks, reboot=bool(awaited), kernel=draft.snapshot.next_version)
 
 
 def with_record(plan: Plan) -> Plan:
