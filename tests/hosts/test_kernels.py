@@ -88,6 +88,19 @@ def test_status_fails_when_the_menu_starts_a_kernel_that_is_gone(fleet, host, da
     assert f"starts the kernel {NEW_KERNEL}, whose file" in fleet.json("status", status=1).out
 
 
+def test_an_image_that_is_newer_than_the_boot_is_unpacked_once_and_stays_the_hosts_own(fleet, host):
+    host.run("touch /boot/initrd.img-*")
+    shadow(host, "unmkinitramfs", 'echo >> /run/unpacked; exec /usr/bin/unmkinitramfs "$@"')
+    fleet.profile("env: {STAGE: '1'}")
+
+    fleet.apply()
+    fleet.json("status")
+
+    assert text_of(host, "/run/unpacked") == "\n"
+    host.run("truncate -s 5000 /boot/initrd.img-*")
+    assert fleet.json("status", status=1).targets == []
+
+
 def test_status_sees_damage_to_the_running_kernels_image(fleet, host):
     fleet.profile()
     shadow(host, "unmkinitramfs", 'touch /run/unpacked; exec /usr/bin/unmkinitramfs "$@"')

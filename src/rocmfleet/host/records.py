@@ -189,7 +189,12 @@ class RocmLink(TypedDict):
     ours: list[str] | None
 
 
-class ImageContents(TypedDict):
+class ImageOrigin(TypedDict, total=False):
+    is_foreign: bool
+    """No change of ours has reached the image. It is noted only so that it need not be unpacked again."""
+
+
+class ImageContents(ImageOrigin):
     """What an initramfs holds. It is true for as long as the image has this signature."""
 
     signature: str

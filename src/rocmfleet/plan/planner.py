@@ -195,7 +195,7 @@ def converge(draft: Draft, goal: Goal, desired: Desired, key: str, harmful_lines
         reboot=reboot,
         awaits_module=bool(pending.reasons),
         blacklists=tuple(blacklists),
-        images=images.learnt,
+        images=(next_kernel.image_to_note(draft) if desired.data else {}) | images.learnt,
         boot_change=pending.as_record(snapshot) if new_boot else None,
     )
     return with_record(whole)

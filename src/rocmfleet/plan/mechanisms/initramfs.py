@@ -59,7 +59,9 @@ def plan(draft: Draft, options: OptionsFile, edited: Collection[str], *, new_dri
     snapshot, images = draft.snapshot, Images()
     has_options = bool(options.content) and not options.is_foreign
     had_options = snapshot.file(paths.MODPROBE) is not None and not options.is_foreign
-    is_untouched = not snapshot.state["images"] and not had_options
+    is_untouched = not had_options and all(
+        held.get("is_foreign") for held in snapshot.state["images"].values()
+    )
     if is_untouched and not (has_options or edited or new_driver):
         return images
     for kernel in snapshot.kernels.values():

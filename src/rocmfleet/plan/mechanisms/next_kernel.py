@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
+from rocmfleet.host.mechanisms import initramfs as host_initramfs
 from rocmfleet.host.mechanisms import trial as host_trial
+from rocmfleet.host.records import ImageContents
 from rocmfleet.host.system import package_locks
 from rocmfleet.plan.draft import Draft
 from rocmfleet.plan.mechanisms import initramfs, trial
-from rocmfleet.plan.model.calls import step
+from rocmfleet.plan.model.calls import question, step
 from rocmfleet.plan.model.goals import Apply, Goal, Rollback, WaitingKernel
 from rocmfleet.plan.model.results import Action, Cause, Change, Check, Result
 from rocmfleet.plan.model.snapshot import Kernel, Snapshot
@@ -142,6 +144,16 @@ def has_booted(snapshot: Snapshot, kernel: Kernel) -> bool:
         and stamp is not None
         and stamp["mtime"] < snapshot.facts["booted_at"]
     )
+
+
+def image_to_note(draft: Draft) -> dict[str, ImageContents]:
+    """What `fitness` has found by unpacking the next kernel's image, by that kernel."""
+    snapshot, kernel = draft.snapshot, draft.snapshot.next_kernel
+    held = snapshot.answer(question(host_initramfs.read_image, kernel.version)) if kernel else None
+    noted = snapshot.state["images"].get(snapshot.next_version, initramfs.NEVER_READ)
+    if not held or held["signature"] == noted["signature"]:
+        return {}
+    return {snapshot.next_version: {**held, "is_foreign": True}}
 
 
 def fitness(draft: Draft) -> Check | None:
