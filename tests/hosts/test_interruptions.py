@@ -124,7 +124,7 @@ def run_trials(fleet, host, seed, landed_wanted):
     return landed
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [pytest.param(0, marks=pytest.mark.slow), 1])
 def test_each_command_with_each_blow(fleet, host, seed):
     assert run_trials(fleet, host, seed, 6) == 6
 

@@ -181,7 +181,7 @@ def run_sequence(fleet, host, seed, steps):
     assert torch_mark(host) == 0
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 def test_nothing_is_lost(fleet, host, seed):
     run_sequence(fleet, host, seed, 40)
 

@@ -118,6 +118,7 @@ def test_a_patched_module_is_installed_and_rolled_back(fleet, host):
     assert "kernel/drivers" in host.run(in_image)
 
 
+@pytest.mark.slow
 def test_amdgpu_dkms_and_a_release_of_it_that_does_not_build(fleet, host):
     fleet.profile(packaged_driver("6.4"))
     fleet.apply(status=1)

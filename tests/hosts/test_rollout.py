@@ -34,6 +34,7 @@ def touched(host):
     return host.path(paths.STATE).exists()
 
 
+@pytest.mark.slow
 def test_forty_hosts_with_a_profile_that_fails_on_one_gpu_type(lab, fleet):
     hosts = lab.add(*[["gfx1031"], ["gfx1100"], ["gfx1010"], ["gfx90a"]] * 10)
     fleet.enlist(hosts)
